@@ -1,0 +1,1 @@
+//! Ranks, rendezvous and host collectives.

@@ -1,0 +1,2 @@
+//! The kernels that ship with wavebell.
+#![no_std]

@@ -1,0 +1,1 @@
+//! A gfx942 interpreter.
