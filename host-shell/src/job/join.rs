@@ -1,0 +1,180 @@
+//! The ways to become a rank.
+
+use super::collective::Operation;
+use super::error::require;
+use super::launcher::{self, Environment, Ticket};
+use super::net::interface::machine_id;
+use super::net::reactor::Reactor;
+use super::net::wire::MachineId;
+use super::options::check_local_size;
+use super::rendezvous::RootKind;
+use super::rendezvous::member::{Applicant, Membership};
+use super::{Error, Job, Options, Result, UniqueId};
+use crate::Rank;
+use std::sync::{Arc, Mutex};
+
+impl Job {
+    /// Whether a launcher started this process: whether any variable of one is set.
+    pub fn launched() -> bool {
+        launcher::detect(&Environment::of_process()).is_some()
+    }
+
+    /// Joins the job of whichever launcher started this process, and returns when all its ranks
+    /// have. Without a launcher the job has one rank. A process joins its launcher's job once.
+    pub fn join(options: &Options) -> Result<Self> {
+        let env = Environment::of_process();
+        match launcher::detect(&env) {
+            Some(launcher) => Self::enter((launcher.ticket)(&env, options)?, options),
+            None => Self::alone(options, "no launcher started this process"),
+        }
+    }
+
+    /// Joins as `rank` the job that `id` names.
+    pub fn with_id(id: &UniqueId, rank: Rank, options: &Options) -> Result<Self> {
+        options.check(id.size(), "from the unique id")?;
+        check_rank(rank, id.size())?;
+        Self::enter(Ticket::with_id(id, rank), options)
+    }
+
+    /// Joins through the program's own all-gather, such as `MPI_Allgather`.
+    ///
+    /// `all_gather` is called twice. It gets this rank's bytes, as many on every rank, and fills
+    /// its second argument with those of all ranks in rank order.
+    pub fn with_all_gather<E>(
+        rank: Rank,
+        size: u32,
+        options: &Options,
+        mut all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
+    ) -> Result<Self>
+    where
+        E: std::fmt::Display,
+    {
+        options.check(size, "from the program")?;
+        check_rank(rank, size)?;
+        let mut gather = |mine: &[u8]| {
+            let mut all = vec![0; mine.len() * size as usize];
+            all_gather(mine, &mut all).map_err(|error| {
+                Error::Launcher(format!("the program's all-gather failed: {error}"))
+            })?;
+            require!(
+                all[rank.index() * mine.len()..].starts_with(mine),
+                "the program's all-gather did not put rank {rank}'s bytes in their place"
+            );
+            Ok(all)
+        };
+        let machine = machine_id();
+        let one_machine = gather(&machine)?
+            .chunks(size_of::<MachineId>())
+            .all(|other| other == machine);
+        // Rank 0 takes part even if it has no id, so that the others do not wait for it.
+        let made = (rank == Rank(0)).then(|| UniqueId::for_job(size, one_machine));
+        let mine = made
+            .iter()
+            .flatten()
+            .next()
+            .map_or([0; UniqueId::LEN], UniqueId::to_bytes);
+        let all = gather(&mine)?;
+        let id = made.unwrap_or_else(|| {
+            launcher::id_of_rank_0(UniqueId::from_bytes(&all[..UniqueId::LEN]))
+        })?;
+        Self::enter(Ticket::with_id(&id, rank), options)
+    }
+
+    /// Makes a job whose ranks are threads of this process. Move each item to its own thread.
+    pub fn threads(ranks: u32, options: &Options) -> Result<Vec<Self>> {
+        const SOURCE: &str = "the number of threads";
+        check_local_size(ranks)?;
+        if ranks == 1 {
+            return Ok(vec![Self::alone(options, SOURCE)?]);
+        }
+        options.check(ranks, SOURCE)?;
+        let id = UniqueId::on_this_host(ranks)?;
+        let tickets = (0..ranks).map(|rank| Ticket::with_id(&id, Rank(rank)));
+        Self::enter_all(tickets.collect(), options)
+    }
+
+    fn alone(options: &Options, source: &str) -> Result<Self> {
+        options.check(1, source)?;
+        Ok(Self::assemble(
+            None,
+            Membership::alone(),
+            Reactor::start()?,
+            options,
+        ))
+    }
+
+    fn enter(ticket: Ticket, options: &Options) -> Result<Self> {
+        Ok(Self::enter_all(vec![ticket], options)?.remove(0))
+    }
+
+    /// Joins with every ticket at once.
+    fn enter_all(tickets: Vec<Ticket>, options: &Options) -> Result<Vec<Self>> {
+        let reactor = Reactor::start()?;
+        let machine = machine_id();
+        let interface = Environment::of_process().interface().map(String::from);
+        let apply = |Ticket { rank, venue, .. }: &Ticket| {
+            let played_host = options.played_host(*rank, venue.size);
+            let applicant = Applicant {
+                venue: venue.clone(),
+                rank: *rank,
+                machine,
+                played_host,
+                interface: interface.clone(),
+                timeout: options.timeout,
+            };
+            reactor.begin(applicant.join())
+        };
+        let applications: Vec<_> = tickets.iter().map(apply).collect();
+        let mut jobs = Vec::new();
+        for (ticket, admitted) in tickets.into_iter().zip(applications) {
+            jobs.push(Self::assemble(
+                Some(ticket),
+                admitted()??,
+                Arc::clone(&reactor),
+                options,
+            ));
+        }
+        // The first collective proves every link, and that nobody needs the rendezvous any more.
+        let firsts: Vec<_> = jobs
+            .iter()
+            .map(|job| job.begin(&mut job.turn(), Operation::Join, &[]))
+            .collect();
+        firsts
+            .into_iter()
+            .try_for_each(|finish| finish().map(drop))?;
+        Ok(jobs)
+    }
+
+    fn assemble(
+        ticket: Option<Ticket>,
+        membership: Membership,
+        reactor: Arc<Reactor>,
+        options: &Options,
+    ) -> Self {
+        let (rank, launcher, root) = match ticket {
+            Some(Ticket { rank, venue, root }) => (
+                rank,
+                (venue.root == RootKind::Launcher).then_some(venue),
+                root,
+            ),
+            None => (Rank(0), None, None),
+        };
+        Self {
+            rank,
+            membership,
+            timeout: Mutex::new(options.timeout),
+            calls: Mutex::new(0),
+            launcher: Mutex::new(launcher),
+            _root: root,
+            reactor,
+        }
+    }
+}
+
+fn check_rank(rank: Rank, size: u32) -> Result<()> {
+    require!(
+        rank.0 < size,
+        "there is no rank {rank} in a job of {size} ranks"
+    );
+    Ok(())
+}

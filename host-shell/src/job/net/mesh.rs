@@ -1,0 +1,363 @@
+//! A rank's links to its peers, and how a failure is traced to the rank where it began.
+//!
+//! - A rank that fails or leaves says farewell with the first cause that it knows, so that a peer
+//!   which waits for it reports that cause and not the messenger.
+//! - The news also floods the job, with the number of the first collective that cannot finish.
+//!   An earlier one still finishes, so a rank may leave as soon as its last collective returns.
+//! - A leader that waits tells its peers who holds it up, so that a timeout names the rank at the
+//!   end of the chain.
+
+use super::stream;
+use super::wire::{self, Doom, Message, Step};
+use crate::Rank;
+use crate::job::Fault;
+use crate::job::collective::Call;
+use crate::job::error::Failure;
+use bytes::Bytes;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use tokio::io::BufReader;
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::timeout;
+
+/// How often a waiting rank looks at the clock, and says who holds it up.
+const HEARTBEAT: Duration = Duration::from_millis(50);
+/// A peer's word on who holds it up is believed for half the timeout, and at least this long.
+const LEAST_BELIEF: Duration = Duration::from_millis(500);
+/// How long a leaving rank waits for its peers to take its last messages.
+const LINGER: Duration = Duration::from_secs(2);
+
+struct Link {
+    outbox: mpsc::UnboundedSender<Bytes>,
+    unsent: usize,
+    inbox: VecDeque<Step>,
+    progress: Instant,
+    held_up_by: Option<(Rank, Instant)>,
+    /// Why nothing more will come.
+    ended: Option<Failure>,
+}
+
+impl Link {
+    fn post(&mut self, message: &Bytes) {
+        if self.ended.is_none() && self.outbox.send(message.clone()).is_ok() {
+            self.unsent += 1;
+        }
+    }
+}
+
+#[derive(Default)]
+struct State {
+    links: BTreeMap<Rank, Link>,
+    /// The job-wide collectives that this rank has begun.
+    begun: u64,
+    doom: Option<Doom>,
+    /// Why this rank has said farewell.
+    left: Option<Failure>,
+}
+
+impl State {
+    fn post_to_all(&mut self, message: &Message) {
+        let bytes = wire::encode(message);
+        self.links.values_mut().for_each(|link| link.post(&bytes));
+    }
+
+    fn learn(&mut self, doom: Doom) {
+        if self.left.is_none()
+            && self
+                .doom
+                .as_ref()
+                .is_none_or(|known| doom.from < known.from)
+        {
+            self.post_to_all(&Message::Doom(doom.clone()));
+            self.doom = Some(doom);
+        }
+    }
+
+    fn dooms(&self, call: &Call) -> Option<Failure> {
+        let doom = self
+            .doom
+            .as_ref()
+            .filter(|doom| call.is_job_wide() && doom.from <= call.number);
+        self.left.as_ref().or(doom.map(|doom| &doom.cause)).cloned()
+    }
+}
+
+pub struct Mesh {
+    rank: Rank,
+    leads: bool,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+impl Mesh {
+    pub fn new(rank: Rank, leads: bool) -> Arc<Self> {
+        Arc::new(Self {
+            rank,
+            leads,
+            state: Mutex::default(),
+            changed: Notify::new(),
+        })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state());
+        self.changed.notify_waiters();
+    }
+
+    fn with_link(&self, peer: Rank, change: impl FnOnce(&mut Link)) {
+        self.state().links.get_mut(&peer).map(change);
+    }
+
+    /// Adds the link to `peer`, and returns the work of keeping it. Messages can be sent on it at
+    /// once; they leave when `connection` is there.
+    pub fn link<C>(self: &Arc<Self>, peer: Rank, connection: C) -> impl Future<Output = ()> + use<C>
+    where
+        C: Future<Output = Result<TcpStream, Failure>>,
+    {
+        let (outbox, queued) = mpsc::unbounded_channel();
+        let link = Link {
+            outbox,
+            unsent: 0,
+            inbox: VecDeque::new(),
+            progress: Instant::now(),
+            held_up_by: None,
+            ended: None,
+        };
+        self.state().links.insert(peer, link);
+        let mesh = Arc::clone(self);
+        async move {
+            let last_word = match connection.await {
+                Ok(mut stream) => {
+                    let (reader, writer) = stream.split();
+                    tokio::select! {
+                        last_word = mesh.read(peer, reader) => last_word,
+                        never = mesh.write(peer, writer, queued) => never,
+                    }
+                }
+                Err(failure) => Err(failure),
+            };
+            mesh.update(|state| {
+                // No rank finishes a collective that this one has not begun.
+                let doom = last_word.unwrap_or_else(|cause| Doom {
+                    from: state.begun,
+                    cause,
+                });
+                state
+                    .links
+                    .entry(peer)
+                    .and_modify(|link| link.ended = Some(doom.cause.clone()));
+                state.learn(doom);
+            });
+        }
+    }
+
+    /// Reads until the peer's farewell, or until the connection breaks.
+    async fn read(&self, peer: Rank, reader: ReadHalf<'_>) -> Result<Doom, Failure> {
+        let mut reader = BufReader::new(reader);
+        let progress = || self.with_link(peer, |link| link.progress = Instant::now());
+        loop {
+            match stream::read_watched(&mut reader, progress).await {
+                Ok(Message::Step(step)) => {
+                    self.with_link(peer, |link| {
+                        link.held_up_by = None;
+                        link.inbox.push_back(step);
+                    });
+                    self.changed.notify_waiters();
+                }
+                Ok(Message::Waiting(rank)) => {
+                    self.with_link(peer, |link| link.held_up_by = Some((rank, Instant::now())))
+                }
+                Ok(Message::Doom(doom)) => self.update(|state| state.learn(doom)),
+                Ok(Message::Farewell(doom)) => return Ok(doom),
+                Err(error) => return Err(broken(peer, &error)),
+            }
+        }
+    }
+
+    /// Never returns: after a failed write, what the peer sent before it went is still to be read.
+    async fn write<T>(
+        &self,
+        peer: Rank,
+        mut writer: WriteHalf<'_>,
+        mut queued: mpsc::UnboundedReceiver<Bytes>,
+    ) -> T {
+        while let Some(message) = queued.recv().await {
+            // A heartbeat fits into the socket even of a stopped peer, so it is no progress.
+            let progress = || {
+                if message.len() > wire::MAX_FRAGMENT {
+                    self.with_link(peer, |link| link.progress = Instant::now());
+                }
+            };
+            if stream::write_encoded(&mut writer, &message, progress)
+                .await
+                .is_err()
+            {
+                break;
+            }
+            self.with_link(peer, |link| link.unsent -= 1);
+            self.changed.notify_waiters();
+        }
+        std::future::pending().await
+    }
+
+    /// Notes that this rank has begun `call`, unless it is known that it cannot finish.
+    pub fn begin(&self, call: &Call) -> Result<(), Failure> {
+        let mut state = self.state();
+        if call.is_job_wide() {
+            state.begun = call.number + 1;
+        }
+        state.dooms(call).map_or(Ok(()), Err)
+    }
+
+    pub fn send(&self, peers: &[Rank], step: Step) {
+        if !peers.is_empty() {
+            let bytes = wire::encode(&Message::Step(step));
+            peers
+                .iter()
+                .for_each(|&peer| self.with_link(peer, |link| link.post(&bytes)));
+        }
+    }
+
+    /// The next step from `peer`.
+    pub async fn receive(&self, peer: Rank, call: &Call, limit: Duration) -> Result<Step, Failure> {
+        self.wait(peer, call, limit, |link| link.inbox.pop_front())
+            .await
+    }
+
+    /// Waits until the system has all that was sent, so that the process may end.
+    pub async fn flush(&self, call: &Call, limit: Duration) -> Result<(), Failure> {
+        let peers: Vec<Rank> = self.state().links.keys().copied().collect();
+        for peer in peers {
+            self.wait(peer, call, limit, |link| {
+                (link.unsent == 0 || link.ended.is_some()).then_some(())
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn wait<T>(
+        &self,
+        peer: Rank,
+        call: &Call,
+        limit: Duration,
+        ready: impl Fn(&mut Link) -> Option<T>,
+    ) -> Result<T, Failure> {
+        let start = Instant::now();
+        let mut last_beat = start;
+        loop {
+            let changed = self.changed.notified();
+            {
+                let mut state = self.state();
+                let doomed = state.dooms(call);
+                let Some(link) = state.links.get_mut(&peer) else {
+                    return Err(Failure::new(peer, Fault::Died, "has no link to this rank"));
+                };
+                if let Some(value) = ready(link) {
+                    return Ok(value);
+                }
+                if let Some(failure) = doomed.or_else(|| link.ended.clone()) {
+                    return Err(failure);
+                }
+                let believed = |&(rank, heard): &(Rank, Instant)| {
+                    rank != self.rank && heard.elapsed() < LEAST_BELIEF.max(limit / 2)
+                };
+                let culprit = link
+                    .held_up_by
+                    .filter(believed)
+                    .map_or(peer, |(rank, _)| rank);
+                if start.max(link.progress).elapsed() >= limit {
+                    let detail = format!(
+                        "timed out: rank {} waited {limit:?} for it in {}",
+                        self.rank, call.operation
+                    );
+                    return Err(Failure::new(culprit, Fault::Silent, detail));
+                }
+                if self.leads && last_beat.elapsed() >= HEARTBEAT {
+                    last_beat = Instant::now();
+                    let beat = wire::encode(&Message::Waiting(culprit));
+                    let idle =
+                        |(rank, link): &(&Rank, &mut Link)| link.unsent == 0 && **rank != peer;
+                    state
+                        .links
+                        .iter_mut()
+                        .filter(idle)
+                        .for_each(|(_, link)| link.post(&beat));
+                }
+            }
+            let _ = timeout(HEARTBEAT, changed).await;
+        }
+    }
+
+    /// Why the next job-wide collective cannot finish, if that is known.
+    pub fn failure(&self) -> Option<Failure> {
+        let state = self.state();
+        state
+            .left
+            .clone()
+            .or_else(|| Some(state.doom.as_ref()?.cause.clone()))
+    }
+
+    /// Spreads the news that no collective can finish.
+    pub fn doom_all(&self, cause: Failure) {
+        self.update(|state| state.learn(Doom { from: 0, cause }));
+    }
+
+    /// Says farewell, unless that is done. `unfinished` is a call that this rank gives up.
+    pub fn leave(&self, cause: Failure, unfinished: Option<&Call>) {
+        self.update(|state| {
+            if state.left.is_none() {
+                let from = unfinished
+                    .filter(|call| call.is_job_wide())
+                    .map_or(state.begun, |call| call.number);
+                state.post_to_all(&Message::Farewell(Doom {
+                    from,
+                    cause: cause.clone(),
+                }));
+                state.left = Some(cause);
+            }
+        });
+    }
+
+    /// Waits for the peers to hang up after the farewell. To close first could reset a connection
+    /// and lose what is still on its way.
+    pub async fn linger(&self) {
+        let done = || {
+            let state = self.state();
+            let unresponsive = |peer| {
+                state.left.as_ref().is_some_and(|cause| {
+                    cause.rank == peer && matches!(cause.fault, Fault::Silent | Fault::Died)
+                })
+            };
+            state.links.iter().all(|(&peer, link)| {
+                link.ended.is_some() || (link.unsent == 0 && unresponsive(peer))
+            })
+        };
+        let all_hung_up = async {
+            loop {
+                let changed = self.changed.notified();
+                if done() {
+                    break;
+                }
+                changed.await;
+            }
+        };
+        let _ = timeout(LINGER, all_hung_up).await;
+    }
+}
+
+fn broken(peer: Rank, error: &std::io::Error) -> Failure {
+    use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
+    let detail = match error.kind() {
+        UnexpectedEof | ConnectionReset => "died: its connection closed without a farewell".into(),
+        _ => format!("is lost: its connection failed: {error}"),
+    };
+    Failure::new(peer, Fault::Died, detail)
+}

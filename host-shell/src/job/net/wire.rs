@@ -1,0 +1,207 @@
+//! The bootstrap's messages. Everything here is a pure function of bytes, and total.
+//!
+//! A connection opens with a [`Greeting`] from each side. After admission it carries messages in
+//! postcard's encoding, each cut into fragments behind a [`FragmentHeader`].
+
+use crate::Rank;
+use crate::job::collective::Call;
+use crate::job::error::Failure;
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+const MAGIC: [u8; 8] = *b"wavebell";
+/// Changes with any message's encoding or meaning.
+pub const VERSION: u32 = 1;
+/// The most bytes in one fragment.
+pub const MAX_FRAGMENT: usize = 64 << 10;
+
+/// Why bytes are not what they should be.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    /// They do not begin as a greeting does.
+    #[error("it does not speak wavebell's bootstrap protocol")]
+    Foreign,
+    /// They come from another version of the library.
+    #[error("it speaks version {0} of the bootstrap protocol, and this process version {VERSION}")]
+    Version(u32),
+    /// A fragment is longer than [`MAX_FRAGMENT`].
+    #[error("a fragment of {0} bytes is too long")]
+    Fragment(usize),
+    /// They are no message of the expected type.
+    #[error("a message cannot be decoded")]
+    Message,
+}
+
+/// The first bytes from each side of a connection. Magic and version stay where they are in every
+/// version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Greeting {
+    /// The challenge that the other side's proof must cover.
+    pub nonce: [u8; 20],
+}
+
+impl Greeting {
+    /// The length of a greeting.
+    pub const LEN: usize = 32;
+
+    /// The greeting's bytes.
+    pub fn encode(&self) -> [u8; Self::LEN] {
+        let mut bytes = [0; Self::LEN];
+        bytes[..8].copy_from_slice(&MAGIC);
+        bytes[8..12].copy_from_slice(&VERSION.to_be_bytes());
+        bytes[12..].copy_from_slice(&self.nonce);
+        bytes
+    }
+
+    /// Reads a greeting of this version.
+    pub fn decode(bytes: &[u8; Self::LEN]) -> Result<Self, Malformed> {
+        let [.., a, b, c, d] = *bytes.first_chunk::<12>().ok_or(Malformed::Foreign)?;
+        let nonce = *bytes.last_chunk().ok_or(Malformed::Foreign)?;
+        match (bytes.starts_with(&MAGIC), u32::from_be_bytes([a, b, c, d])) {
+            (false, _) => Err(Malformed::Foreign),
+            (true, VERSION) => Ok(Self { nonce }),
+            (true, other) => Err(Malformed::Version(other)),
+        }
+    }
+}
+
+/// Stands before each piece of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FragmentHeader {
+    /// The bytes in this piece.
+    pub len: usize,
+    /// Whether the message ends with it.
+    pub last: bool,
+}
+
+impl FragmentHeader {
+    const LAST: u32 = 1 << 31;
+
+    /// The header's bytes.
+    pub fn encode(self) -> [u8; 4] {
+        (self.len as u32 | if self.last { Self::LAST } else { 0 }).to_be_bytes()
+    }
+
+    /// Reads a header, and refuses a length past the bound.
+    pub fn decode(bytes: [u8; 4]) -> Result<Self, Malformed> {
+        let word = u32::from_be_bytes(bytes);
+        match (word & !Self::LAST) as usize {
+            len @ ..=MAX_FRAGMENT => Ok(Self {
+                len,
+                last: word & Self::LAST != 0,
+            }),
+            len => Err(Malformed::Fragment(len)),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Rank")]
+pub(in crate::job) struct RankNumber(u32);
+
+/// Tells machines apart: ranks with the same one share memory and a loopback interface.
+pub type MachineId = [u8; 16];
+
+/// Where a rank is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    pub(in crate::job) address: SocketAddr,
+    pub(in crate::job) machine: MachineId,
+    pub(in crate::job) played_host: u32,
+}
+
+/// A process's claim to a rank. It repeats the claim to learn whether the rendezvous still stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    #[serde(with = "RankNumber")]
+    pub(in crate::job) rank: Rank,
+    pub(in crate::job) size: u32,
+    pub(in crate::job) card: Card,
+    pub(in crate::job) timeout: Duration,
+}
+
+/// What a rank says to the rendezvous.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// It wants to join.
+    Claim(Claim),
+    /// Its job has failed, so that a launcher can tell the cause from its echoes.
+    Report(Failure),
+}
+
+/// What the rendezvous answers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    /// The claim stands, and other ranks have yet to come.
+    Gathering,
+    /// All have come, and the roster is on its way.
+    Complete,
+    /// The claim is refused for this reason.
+    Refused(String),
+    /// The job cannot start.
+    Failed(Failure),
+}
+
+/// The card of every rank.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roster {
+    pub(in crate::job) cards: Vec<Card>,
+    /// A rank that the roster did not reach on its way here.
+    pub(in crate::job) lost: Option<Failure>,
+}
+
+/// The first message on a connection to a rank.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Visit {
+    /// All ranks have come.
+    Roster(Roster),
+    /// The job cannot start.
+    Failed(Failure),
+    /// The connection is the link to this rank.
+    Link(#[serde(with = "RankNumber")] Rank),
+}
+
+/// One rank's message to another within a collective.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub(in crate::job) call: Call,
+    /// The payload, or `None` once two ranks are known to have made different calls.
+    pub(in crate::job) parts: Option<Vec<Bytes>>,
+}
+
+/// News that the job-wide collectives from number `from` on cannot finish.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Doom {
+    pub(in crate::job) from: u64,
+    pub(in crate::job) cause: Failure,
+}
+
+/// What travels on a link.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Message {
+    /// A part of a collective.
+    Step(Step),
+    /// The sender is held up, in the end by this rank.
+    Waiting(#[serde(with = "RankNumber")] Rank),
+    /// News to pass on.
+    Doom(Doom),
+    /// The sender's last message.
+    Farewell(Doom),
+}
+
+/// A message's bytes.
+pub fn encode(message: &impl Serialize) -> Bytes {
+    // Postcard fails only on a full buffer or a sequence of unknown length, and there is neither.
+    postcard::to_stdvec(message).unwrap_or_default().into()
+}
+
+/// Reads a message that fills `bytes` exactly.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((message, [])) => Ok(message),
+        _ => Err(Malformed::Message),
+    }
+}
