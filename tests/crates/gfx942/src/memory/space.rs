@@ -1,0 +1,161 @@
+//! The device's address space: which addresses exist, and the memory behind them.
+
+use super::Buffer;
+use super::cache::{ByteMask, LINE, LineData, byte_mask, runs};
+use std::ops::Range;
+
+const PAGE: u64 = 4096;
+
+/// How the caches treat an allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// The GPU's own memory, as from `hipMalloc`.
+    Device,
+    /// The host's memory, as after `hipHostRegister`.
+    Host,
+    /// Memory that no L2 holds, as from `hipExtMallocWithFlags` with `hipDeviceMallocUncached`.
+    Uncached,
+}
+
+pub(crate) struct Region {
+    pub buffer: Buffer,
+    pub kind: MemoryKind,
+}
+
+type Observer = Box<dyn FnMut(u64) + Send>;
+
+pub(crate) struct AddressSpace {
+    /// In address order. Addresses are never reused, and no two regions share a page.
+    regions: Vec<Region>,
+    next: u64,
+    watches: Vec<(Range<u64>, Observer)>,
+}
+
+impl AddressSpace {
+    pub fn new(device: u8) -> Self {
+        // Far from where Linux puts a process's heap and mappings, and apart for each device.
+        let next = (0x10 + u64::from(device % 32)) << 41;
+        Self {
+            regions: Vec::new(),
+            next,
+            watches: Vec::new(),
+        }
+    }
+
+    /// Picks addresses for `len` bytes that start `offset` into a page, and has `create` back them.
+    pub fn insert(
+        &mut self,
+        offset: u64,
+        len: usize,
+        kind: MemoryKind,
+        create: impl FnOnce(u64) -> Buffer,
+    ) -> Buffer {
+        let address = self.next + offset % PAGE;
+        self.next = (address + len as u64).next_multiple_of(PAGE) + PAGE;
+        let buffer = create(address);
+        self.regions.push(Region {
+            buffer: buffer.clone(),
+            kind,
+        });
+        buffer
+    }
+
+    pub fn remove(&mut self, address: u64) -> Option<Region> {
+        let index = self
+            .regions
+            .iter()
+            .position(|region| region.buffer.address() == address)?;
+        Some(self.regions.remove(index))
+    }
+
+    /// The first region that ends after `address`.
+    fn after(&self, address: u64) -> Option<&Region> {
+        self.regions.get(
+            self.regions
+                .partition_point(|region| region.buffer.range().end <= address),
+        )
+    }
+
+    /// The region that holds all `len` bytes at `address`.
+    pub fn holding(&self, address: u64, len: usize) -> Option<&Region> {
+        self.after(address).filter(|region| {
+            let range = region.buffer.range();
+            range.start <= address && len as u64 <= range.end - address
+        })
+    }
+
+    /// The region that a line touches, and the line's bytes that are inside it.
+    pub fn at_line(&self, line: u64) -> Option<(&Region, Range<usize>)> {
+        let region = self.after(line)?;
+        let range = region.buffer.range();
+        let inside =
+            range.start.saturating_sub(line) as usize..LINE.min((range.end - line) as usize);
+        (!inside.is_empty()).then_some((region, inside))
+    }
+
+    /// A line as it was at one moment, however the host writes to it meanwhile.
+    pub fn read_line(&self, line: u64) -> LineData {
+        let Some((region, inside)) = self.at_line(line) else {
+            return [0; LINE];
+        };
+        let offset = (line + inside.start as u64 - region.buffer.address()) as usize;
+        let read = || {
+            let mut data = [0; LINE];
+            region.buffer.read_bytes(offset, &mut data[inside.clone()]);
+            data
+        };
+        let mut data = read();
+        loop {
+            let again = read();
+            if again == data {
+                return data;
+            }
+            data = again;
+        }
+    }
+
+    /// Writes the bytes in `mask` and no others.
+    pub fn write_line(&mut self, line: u64, mask: ByteMask, data: &LineData) {
+        let Some((region, inside)) = self.at_line(line) else {
+            return;
+        };
+        let mask = mask & byte_mask(inside);
+        for run in runs(mask) {
+            let offset = (line + run.start as u64 - region.buffer.address()) as usize;
+            region.buffer.write_bytes(offset, &data[run]);
+        }
+        runs(mask).for_each(|run| self.notify(line + run.start as u64, run.len()));
+    }
+
+    /// Changes a word atomically with respect to the host, and returns its old value.
+    pub fn update(&mut self, address: u64, bytes: usize, change: impl Fn(u64) -> u64) -> u64 {
+        let Some(Region { buffer, .. }) = self.holding(address, bytes) else {
+            return 0;
+        };
+        let old = buffer.update((address - buffer.address()) as usize, bytes, change);
+        self.notify(address, bytes);
+        old
+    }
+
+    pub fn watch(&mut self, range: Range<u64>, observer: Observer) {
+        self.watches.push((range, observer));
+    }
+
+    pub fn is_watched(&self, address: u64, len: usize) -> bool {
+        self.watches
+            .iter()
+            .any(|(range, _)| overlaps(range, address, len))
+    }
+
+    fn notify(&mut self, address: u64, len: usize) {
+        for (range, observer) in &mut self.watches {
+            if overlaps(range, address, len) {
+                observer(address.max(range.start));
+            }
+        }
+    }
+}
+
+fn overlaps(range: &Range<u64>, address: u64, len: usize) -> bool {
+    address < range.end && range.start < address + len as u64
+}

@@ -1,0 +1,108 @@
+//! Builds code objects for tests with LLVM 22's tools.
+
+use crate::CodeObject;
+use std::ffi::OsStr;
+use std::process::Command;
+
+/// clang, lld and llvm-objdump, found on the path. Its methods panic with the tool's message if one fails.
+pub struct Toolchain(());
+
+impl Toolchain {
+    /// The C and C++ compiler.
+    pub const CLANG: &str = "clang-22";
+    /// The disassembler.
+    pub const OBJDUMP: &str = "llvm-objdump-22";
+    const LINKER: &str = "ld.lld-22";
+
+    /// Finds the tools, or says that the calling test is skipped.
+    pub fn find_or_skip() -> Option<Self> {
+        let missing = |tool: &&str| Command::new(tool).arg("--version").output().is_err();
+        match [Self::CLANG, Self::LINKER, Self::OBJDUMP]
+            .into_iter()
+            .find(missing)
+        {
+            None => Some(Self(())),
+            Some(tool) => skip(&format!("{tool} is not installed")),
+        }
+    }
+
+    /// Runs a tool and returns what it printed.
+    pub fn run(&self, command: &mut Command) -> String {
+        let output = command
+            .output()
+            .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        assert!(
+            output.status.success(),
+            "{command:?}:\n{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// Compiles and links `source`. The language is as for `clang -x`: `assembler`, `c`, `cl` or `hip`.
+    pub fn compile(&self, language: &str, source: &str, flags: &[impl AsRef<OsStr>]) -> CodeObject {
+        let directory = tempfile::tempdir().expect("a temporary directory");
+        let [input, object, linked] =
+            ["source", "object", "linked"].map(|name| directory.path().join(name));
+        std::fs::write(&input, source).expect("a writable temporary directory");
+        let mut clang = Command::new(Self::CLANG);
+        clang
+            .args(["-nogpulib", "-c", "-x", language])
+            .args(flags)
+            .arg(&input);
+        if language == "hip" {
+            // For HIP the driver links the device code itself.
+            let device = [
+                "--offload-arch=gfx942",
+                "--offload-device-only",
+                "--no-gpu-bundle-output",
+            ];
+            self.run(clang.args(device).arg("-o").arg(&linked));
+        } else {
+            self.run(
+                clang
+                    .args(["--target=amdgcn-amd-amdhsa", "-mcpu=gfx942"])
+                    .arg("-o")
+                    .arg(&object),
+            );
+            self.run(
+                Command::new(Self::LINKER)
+                    .arg("-shared")
+                    .arg(&object)
+                    .arg("-o")
+                    .arg(&linked),
+            );
+        }
+        let bytes = std::fs::read(&linked).expect("the linker's output");
+        CodeObject::parse(&bytes).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// LLVM's listing of a code object for any AMD GPU: each instruction's address and text.
+    pub fn disassemble(&self, code_object: &[u8], function: Option<&str>) -> Vec<(u64, String)> {
+        let file = tempfile::NamedTempFile::new().expect("a temporary file");
+        std::fs::write(&file, code_object).expect("a writable temporary file");
+        let which = function.map_or("--disassemble".into(), |name| {
+            format!("--disassemble-symbols={name}")
+        });
+        let listing = self.run(Command::new(Self::OBJDUMP).arg(which).arg(file.path()));
+        let parse = |line: &str| {
+            let (text, comment) = line.split_once("// ")?;
+            let address = u64::from_str_radix(comment.split_once(':')?.0, 16).ok()?;
+            Some((address, text.trim().to_owned()))
+        };
+        listing.lines().filter_map(parse).collect()
+    }
+}
+
+/// Says that the calling test is skipped, past the test harness's capture of its output.
+pub fn skip<T>(reason: &str) -> Option<T> {
+    use std::io::Write;
+    let thread = std::thread::current();
+    // A closed standard error is no reason to fail.
+    let _ = writeln!(
+        std::io::stderr(),
+        "skipped {}: {reason}",
+        thread.name().unwrap_or("a test")
+    );
+    None
+}
