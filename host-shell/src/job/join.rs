@@ -66,18 +66,11 @@ impl Job {
         let one_machine = gather(&machine)?
             .chunks(size_of::<MachineId>())
             .all(|other| other == machine);
-        // Rank 0 takes part even if it has no id, so that the others do not wait for it.
-        let made = (rank == Rank(0)).then(|| UniqueId::for_job(size, one_machine));
-        let mine = made
-            .iter()
-            .flatten()
-            .next()
-            .map_or([0; UniqueId::LEN], UniqueId::to_bytes);
-        let all = gather(&mine)?;
-        let id = made.unwrap_or_else(|| {
-            launcher::id_of_rank_0(UniqueId::from_bytes(&all[..UniqueId::LEN]))
-        })?;
-        Self::enter(Ticket::with_id(&id, rank), options)
+        let broadcast = |id: &[u8; UniqueId::LEN]| Ok(gather(id)?[..id.len()].to_vec());
+        Self::enter(
+            launcher::share_id(rank, size, one_machine, broadcast)?,
+            options,
+        )
     }
 
     /// Makes a job whose ranks are threads of this process. Move each item to its own thread.
@@ -90,7 +83,7 @@ impl Job {
         options.check(ranks, SOURCE)?;
         let id = UniqueId::on_this_host(ranks)?;
         let tickets = (0..ranks).map(|rank| Ticket::with_id(&id, Rank(rank)));
-        Self::enter_all(tickets.collect(), options)
+        Self::enter_all(&tickets.collect::<Vec<_>>(), options)
     }
 
     fn alone(options: &Options, source: &str) -> Result<Self> {
@@ -104,11 +97,18 @@ impl Job {
     }
 
     fn enter(ticket: Ticket, options: &Options) -> Result<Self> {
-        Ok(Self::enter_all(vec![ticket], options)?.remove(0))
+        let mut job = Self::enter_all(std::slice::from_ref(&ticket), options)?.remove(0);
+        if ticket.venue.root == RootKind::Expected {
+            // The next program in a script will meet on the same port, so no rank goes on before
+            // this rendezvous has closed.
+            drop((ticket, job.root.take()));
+            job.collective(Operation::Join, &[])?;
+        }
+        Ok(job)
     }
 
     /// Joins with every ticket at once.
-    fn enter_all(tickets: Vec<Ticket>, options: &Options) -> Result<Vec<Self>> {
+    fn enter_all(tickets: &[Ticket], options: &Options) -> Result<Vec<Self>> {
         let reactor = Reactor::start()?;
         let machine = machine_id();
         let interface = Environment::of_process().interface().map(String::from);
@@ -126,7 +126,7 @@ impl Job {
         };
         let applications: Vec<_> = tickets.iter().map(apply).collect();
         let mut jobs = Vec::new();
-        for (ticket, admitted) in tickets.into_iter().zip(applications) {
+        for (ticket, admitted) in tickets.iter().zip(applications) {
             jobs.push(Self::assemble(
                 Some(ticket),
                 admitted()??,
@@ -146,26 +146,23 @@ impl Job {
     }
 
     fn assemble(
-        ticket: Option<Ticket>,
+        ticket: Option<&Ticket>,
         membership: Membership,
         reactor: Arc<Reactor>,
         options: &Options,
     ) -> Self {
-        let (rank, launcher, root) = match ticket {
-            Some(Ticket { rank, venue, root }) => (
-                rank,
-                (venue.root == RootKind::Launcher).then_some(venue),
-                root,
-            ),
-            None => (Rank(0), None, None),
-        };
+        let venue = ticket.map(|ticket| &ticket.venue);
         Self {
-            rank,
+            rank: ticket.map_or(Rank(0), |ticket| ticket.rank),
             membership,
             timeout: Mutex::new(options.timeout),
             calls: Mutex::new(0),
-            launcher: Mutex::new(launcher),
-            _root: root,
+            launcher: Mutex::new(
+                venue
+                    .filter(|venue| venue.root == RootKind::Launcher)
+                    .cloned(),
+            ),
+            root: ticket.and_then(|ticket| ticket.root.clone()),
             reactor,
         }
     }

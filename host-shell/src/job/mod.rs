@@ -22,6 +22,7 @@
 
 mod collective;
 mod error;
+pub mod grid;
 mod join;
 mod launch;
 mod launcher;
@@ -39,6 +40,7 @@ pub use rendezvous::id::UniqueId;
 /// The parsers of everything that a rank reads from outside, for fuzzing. Not a stable interface.
 #[doc(hidden)]
 pub mod parsers {
+    pub use super::launcher::pmi_line;
     pub use super::net::wire;
 }
 
@@ -67,7 +69,8 @@ pub struct Job {
     calls: Mutex<u64>,
     /// The launcher that wants to know the cause of a failure, until it has been told.
     launcher: Mutex<Option<Venue>>,
-    _root: Option<Arc<Root>>,
+    /// The rendezvous, which goes on refusing late claims.
+    root: Option<Arc<Root>>,
     reactor: Arc<Reactor>,
 }
 

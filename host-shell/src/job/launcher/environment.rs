@@ -31,6 +31,10 @@ impl Environment {
         names.iter().any(|name| self.get(name).is_some())
     }
 
+    pub fn has_prefix(&self, prefix: &str) -> bool {
+        self.0.keys().any(|name| name.starts_with(prefix))
+    }
+
     /// The values of variables that `launcher` always sets together.
     pub fn all<const N: usize>(&self, launcher: &str, names: [&str; N]) -> Result<[&str; N]> {
         let (set, unset): (Vec<&str>, Vec<&str>) =

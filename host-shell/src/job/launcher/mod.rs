@@ -1,14 +1,22 @@
 //! What each launcher tells a process, turned into a [`Ticket`].
 
+mod agreed;
 mod environment;
 pub mod own;
+mod pmi;
+pub mod pmi_line;
+mod pmix;
+mod slurm;
+mod torchrun;
 
 pub use environment::Environment;
 
+use super::error::Failure;
 use super::rendezvous::root::Root;
 use super::rendezvous::{RootKind, Venue};
-use super::{Options, Result, UniqueId};
+use super::{Fault, Options, Result, UniqueId};
 use crate::Rank;
+use std::any::Any;
 use std::sync::Arc;
 
 /// All that a process needs to join.
@@ -17,6 +25,8 @@ pub struct Ticket {
     pub venue: Venue,
     /// The rendezvous, if this process holds it.
     pub root: Option<Arc<Root>>,
+    /// The connection to a launcher that other ranks may still be asking for this one's data.
+    pub _session: Option<Box<dyn Any>>,
 }
 
 impl Ticket {
@@ -25,27 +35,83 @@ impl Ticket {
             rank,
             venue: id.venue(RootKind::Open),
             root: id.root.clone(),
+            _session: None,
         }
     }
 }
 
+/// How clearly the environment points to a launcher.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Evidence {
+    None,
+    /// Some of its variables are set, but scripts and other launchers set those too.
+    Traces,
+    Clear,
+}
+
 /// One way of being started.
 pub struct Launcher {
-    /// Whether any of its variables is set.
-    present: fn(&Environment) -> bool,
+    evidence: fn(&Environment) -> Evidence,
     /// Checks its variables, and the options against them, and finds the venue.
     pub ticket: fn(&Environment, &Options) -> Result<Ticket>,
 }
 
-/// The launcher that started this process.
-pub fn detect(env: &Environment) -> Option<Launcher> {
-    [own::LAUNCHER]
-        .into_iter()
-        .find(|launcher| (launcher.present)(env))
+/// Launchers nest, as torchrun does within srun, and the inner one's ranks inherit the outer
+/// one's variables. So the list goes from the innermost to the outermost.
+static LAUNCHERS: [Launcher; 6] = [
+    own::LAUNCHER,
+    torchrun::LAUNCHER,
+    pmix::OPEN_MPI,
+    pmi::LAUNCHER,
+    pmix::LAUNCHER,
+    slurm::LAUNCHER,
+];
+
+/// The launcher that started this process. Traces of one count only if there is no other, and
+/// then lead to an error that names what is missing.
+pub fn detect(env: &Environment) -> Option<&'static Launcher> {
+    let with = |evidence| {
+        LAUNCHERS
+            .iter()
+            .find(|launcher| (launcher.evidence)(env) == evidence)
+    };
+    with(Evidence::Clear).or_else(|| with(Evidence::Traces))
 }
 
-/// Rank 0 hands round something that is no id when it could not open the rendezvous.
-pub fn id_of_rank_0(parsed: Result<UniqueId>) -> Result<UniqueId> {
+fn evidence(env: &Environment, clear: &[&str], traces: &[&str]) -> Evidence {
+    match (env.has_any(clear), env.has_any(traces)) {
+        (true, _) => Evidence::Clear,
+        (false, true) => Evidence::Traces,
+        (false, false) => Evidence::None,
+    }
+}
+
+/// Rank 0 opens the rendezvous, and `broadcast` brings its id to every rank.
+///
+/// Rank 0 takes part even if it has no id, so that the others do not wait for it in vain.
+pub fn share_id(
+    rank: Rank,
+    size: u32,
+    one_machine: bool,
+    broadcast: impl FnOnce(&[u8; UniqueId::LEN]) -> Result<Vec<u8>>,
+) -> Result<Ticket> {
+    let open = if one_machine {
+        UniqueId::on_this_host
+    } else {
+        UniqueId::new
+    };
+    let made = (rank == Rank(0)).then(|| open(size));
+    let received = broadcast(
+        &made
+            .iter()
+            .flatten()
+            .next()
+            .map_or([0; UniqueId::LEN], UniqueId::to_bytes),
+    )?;
     let detail = "could not open the rendezvous, or runs another version of wavebell";
-    parsed.map_err(|_| super::error::Failure::new(Rank(0), super::Fault::Missing, detail).into())
+    let theirs = || {
+        UniqueId::from_bytes(&received)
+            .map_err(|_| Failure::new(Rank(0), Fault::Missing, detail).into())
+    };
+    Ok(Ticket::with_id(&made.unwrap_or_else(theirs)?, rank))
 }

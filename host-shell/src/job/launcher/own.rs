@@ -1,6 +1,6 @@
 //! `wavebell launch`, which holds the rendezvous and passes its id in the environment.
 
-use super::{Environment, Launcher, Ticket};
+use super::{Environment, Launcher, Ticket, evidence};
 use crate::Rank;
 use crate::job::error::require;
 use crate::job::rendezvous::RootKind;
@@ -11,7 +11,7 @@ const SIZE: &str = "WAVEBELL_SIZE";
 const ID: &str = "WAVEBELL_ID";
 
 pub const LAUNCHER: Launcher = Launcher {
-    present: |env| env.has_any(&[RANK, SIZE, ID]),
+    evidence: |env| evidence(env, &[RANK, SIZE, ID], &[]),
     ticket,
 };
 

@@ -7,6 +7,7 @@
 
 use super::stream;
 use super::wire::{Greeting, Malformed};
+use crate::Rank;
 use hmac::{Hmac, Mac};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -18,13 +19,15 @@ use std::{fmt, io};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 /// How long a caller has to prove itself.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// The most callers that may be proving themselves. One more ends the oldest, which calls again
-/// if it is genuine, so silent connections cannot lock a job out.
+/// The most callers that may be proving themselves. More wait in the system's backlog.
 const MAX_UNPROVEN: usize = 128;
+/// How long a caller keeps its place while all are taken. It calls again if it is genuine, so
+/// silent connections cannot lock a job out.
+const CROWDED_PATIENCE: Duration = Duration::from_millis(500);
 /// The pause before a call is tried again.
 pub const RETRY: Duration = Duration::from_millis(25);
 
@@ -44,6 +47,16 @@ impl fmt::Debug for Secret {
 impl Secret {
     pub fn random() -> io::Result<Self> {
         random().map(Self)
+    }
+
+    pub fn derived_from(parts: &[&[u8]]) -> Self {
+        Self(digest(parts))
+    }
+
+    /// The key to one rank's door, so that a rank which has got a dead one's port is not taken
+    /// for it.
+    pub fn of_rank(&self, rank: Rank) -> Self {
+        Self::derived_from(&[&self.0, &rank.0.to_be_bytes()])
     }
 
     fn mac(&self, side: &str, listener: Greeting, caller: Greeting) -> Hmac<Sha256> {
@@ -146,7 +159,7 @@ pub struct Door<T> {
     listener: TcpListener,
     secret: Secret,
     proving: JoinSet<Option<TcpStream>>,
-    by_age: VecDeque<AbortHandle>,
+    by_age: VecDeque<(Instant, AbortHandle)>,
     reading: JoinSet<io::Result<(T, TcpStream)>>,
 }
 
@@ -179,6 +192,12 @@ impl<T: DeserializeOwned + Send + 'static> Door<T> {
     /// The next admitted caller. Cancelling the wait loses none.
     pub async fn next(&mut self) -> (T, TcpStream) {
         loop {
+            self.by_age.retain(|(_, task)| !task.is_finished());
+            let crowded = self.by_age.len() >= MAX_UNPROVEN;
+            let oldest = self
+                .by_age
+                .front()
+                .map_or_else(Instant::now, |(since, _)| *since);
             tokio::select! {
                 biased;
                 Some(read) = self.reading.join_next() => {
@@ -191,7 +210,10 @@ impl<T: DeserializeOwned + Send + 'static> Door<T> {
                         self.reading.spawn(async move { Ok((stream::read(&mut stream).await?, stream)) });
                     }
                 }
-                accepted = self.listener.accept() => match accepted {
+                () = sleep_until(oldest + CROWDED_PATIENCE), if crowded => {
+                    self.by_age.pop_front().inspect(|(_, task)| task.abort());
+                }
+                accepted = self.listener.accept(), if !crowded => match accepted {
                     Ok((stream, _)) => self.begin_examining(stream),
                     // Out of descriptors, most likely, until an unproven caller has gone.
                     Err(_) => sleep(RETRY).await,
@@ -201,19 +223,14 @@ impl<T: DeserializeOwned + Send + 'static> Door<T> {
     }
 
     fn begin_examining(&mut self, mut stream: TcpStream) {
-        self.by_age.retain(|task| !task.is_finished());
-        if self.by_age.len() >= MAX_UNPROVEN
-            && let Some(oldest) = self.by_age.pop_front()
-        {
-            oldest.abort();
-        }
         let secret = self.secret.clone();
-        self.by_age.push_back(self.proving.spawn(async move {
+        let task = self.proving.spawn(async move {
             timeout(PATIENCE, examine(&mut stream, &secret))
                 .await
                 .ok()?
                 .ok()?;
             Some(stream)
-        }));
+        });
+        self.by_age.push_back((Instant::now(), task));
     }
 }

@@ -54,6 +54,8 @@ struct State {
     /// The job-wide collectives that this rank has begun.
     begun: u64,
     doom: Option<Doom>,
+    /// Whether other ranks still need this one to pass on the roster.
+    handing_down: bool,
     /// Why this rank has said farewell.
     left: Option<Failure>,
 }
@@ -305,9 +307,23 @@ impl Mesh {
             .or_else(|| Some(state.doom.as_ref()?.cause.clone()))
     }
 
-    /// Spreads the news that no collective can finish.
-    pub fn doom_all(&self, cause: Failure) {
-        self.update(|state| state.learn(Doom { from: 0, cause }));
+    /// Returns the work of `hand_down`, for which a leaving rank lingers. A rank that it finds
+    /// lost dooms every collective.
+    pub fn watch<H>(self: &Arc<Self>, hand_down: H) -> impl Future<Output = ()> + use<H>
+    where
+        H: Future<Output = Option<Failure>>,
+    {
+        self.state().handing_down = true;
+        let mesh = Arc::clone(self);
+        async move {
+            let lost = hand_down.await;
+            mesh.update(|state| {
+                state.handing_down = false;
+                if let Some(cause) = lost {
+                    state.learn(Doom { from: 0, cause });
+                }
+            });
+        }
     }
 
     /// Says farewell, unless that is done. `unfinished` is a call that this rank gives up.
@@ -336,9 +352,10 @@ impl Mesh {
                     cause.rank == peer && matches!(cause.fault, Fault::Silent | Fault::Died)
                 })
             };
-            state.links.iter().all(|(&peer, link)| {
-                link.ended.is_some() || (link.unsent == 0 && unresponsive(peer))
-            })
+            !state.handing_down
+                && state.links.iter().all(|(&peer, link)| {
+                    link.ended.is_some() || (link.unsent == 0 && unresponsive(peer))
+                })
         };
         let all_hung_up = async {
             loop {

@@ -205,3 +205,60 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
         _ => Err(Malformed::Message),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::collective::Operation;
+
+    fn step() -> Message {
+        let call = Call {
+            number: 300,
+            operation: Operation::AllGather { len: 2 },
+        };
+        Message::Step(Step {
+            call,
+            parts: Some(vec![Bytes::from_static(b"hi")]),
+        })
+    }
+
+    /// If these bytes change, so must `VERSION`.
+    #[test]
+    fn the_encoding_is_fixed() {
+        let bytes = [0, 0xac, 0x02, 2, 2, 1, 1, 2, b'h', b'i'];
+        assert_eq!(encode(&step())[..], bytes);
+        assert_eq!(decode(&bytes), Ok(step()));
+        assert_eq!(
+            Greeting { nonce: [9; 20] }.encode()[..13],
+            *b"wavebell\0\0\0\x01\x09"
+        );
+        assert_eq!(
+            FragmentHeader {
+                len: 258,
+                last: true
+            }
+            .encode(),
+            [0x80, 0, 1, 2]
+        );
+    }
+
+    #[test]
+    fn a_message_that_is_cut_short_or_runs_on_is_refused() {
+        let bytes = encode(&step());
+        assert!((0..bytes.len()).all(|len| decode::<Message>(&bytes[..len]).is_err()));
+        assert_eq!(
+            decode::<Message>(&[&bytes[..], &[0]].concat()),
+            Err(Malformed::Message)
+        );
+    }
+
+    #[test]
+    fn lengths_are_not_trusted() {
+        assert_eq!(
+            FragmentHeader::decode([0, 1, 0, 1]),
+            Err(Malformed::Fragment(MAX_FRAGMENT + 1))
+        );
+        let endless_roster = [0, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f];
+        assert_eq!(decode::<Visit>(&endless_roster), Err(Malformed::Message));
+    }
+}

@@ -49,14 +49,6 @@ impl UniqueId {
         Self::open(Ipv4Addr::LOCALHOST.into(), ranks)
     }
 
-    pub(in crate::job) fn for_job(ranks: u32, one_machine: bool) -> Result<Self> {
-        if one_machine {
-            Self::on_this_host(ranks)
-        } else {
-            Self::new(ranks)
-        }
-    }
-
     fn open(address: IpAddr, size: u32) -> Result<Self> {
         check_size(size, MAX_RANKS)?;
         let secret = Secret::random().during("make the job's secret")?;

@@ -166,8 +166,11 @@ impl Applicant {
         } else {
             interface::outside_address(self.interface.as_deref())?
         };
-        Door::open(SocketAddr::new(address, 0), &self.venue.secret)
-            .during(format!("listen for other ranks on {address}"))
+        Door::open(
+            SocketAddr::new(address, 0),
+            &self.venue.secret.of_rank(self.rank),
+        )
+        .during(format!("listen for other ranks on {address}"))
     }
 
     /// Makes the claim, and repeats it now and then. Returns only when the job cannot start.
@@ -264,13 +267,8 @@ impl Applicant {
                 expected.remove(&peer).map(|arrived| arrived.send(stream));
             }
         });
-        let herald = Arc::clone(&mesh);
-        tasks.spawn(async move {
-            let heirs = children(rank, roster.cards.len()).collect();
-            if let Some(lost) = hand_down(roster, heirs, &secret, limit).await {
-                herald.doom_all(lost);
-            }
-        });
+        let heirs = children(rank, roster.cards.len()).collect();
+        tasks.spawn(mesh.watch(async move { hand_down(roster, heirs, &secret, limit).await }));
         Membership {
             mesh,
             placement: Arc::new(placement),

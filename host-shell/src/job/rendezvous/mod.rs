@@ -50,7 +50,7 @@ async fn visit(
     limit: Duration,
 ) -> Result<TcpStream, Failure> {
     let attempt = async {
-        let mut stream = admission::call(address, secret).await?;
+        let mut stream = admission::call(address, &secret.of_rank(rank)).await?;
         stream::write(&mut stream, visit).await?;
         Ok::<_, Rebuff>(stream)
     };

@@ -1,8 +1,10 @@
 //! What the tests of jobs share.
 
+pub mod programs;
+
 use std::thread;
 use wavebell::Rank;
-use wavebell::job::{Job, Options, Result};
+use wavebell::job::{Fault, Job, Options, Result};
 
 /// Runs `work` on each rank of a job of threads, and returns the results in rank order.
 pub fn on_each_rank<T: Send>(
@@ -70,4 +72,20 @@ pub fn exercise(job: &Job, len: usize) -> Result<()> {
             .fold(0, u64::wrapping_add)
     );
     Ok(())
+}
+
+/// Asserts that `result` blames `rank` for `fault`, and returns the message.
+#[track_caller]
+pub fn assert_blames<T: std::fmt::Debug>(result: Result<T>, rank: u32, fault: Fault) -> String {
+    let error = result.unwrap_err();
+    assert_eq!(
+        (error.rank(), error.fault()),
+        (Some(Rank(rank)), Some(fault)),
+        "{error}"
+    );
+    assert!(
+        error.to_string().starts_with(&format!("rank {rank} ")),
+        "{error}"
+    );
+    error.to_string()
 }
