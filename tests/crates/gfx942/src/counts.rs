@@ -20,17 +20,11 @@ impl RoundTrips {
     }
 
     pub(crate) fn after_vector(self) -> Self {
-        Self {
-            vector: self.vector + 1,
-            with_scalar: self.with_scalar + 1,
-        }
+        Self { vector: self.vector + 1, with_scalar: self.with_scalar + 1 }
     }
 
     pub(crate) fn after_scalar(self) -> Self {
-        Self {
-            with_scalar: self.with_scalar + 1,
-            ..self
-        }
+        Self { with_scalar: self.with_scalar + 1, ..self }
     }
 }
 

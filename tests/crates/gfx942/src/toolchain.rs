@@ -17,10 +17,7 @@ impl Toolchain {
     /// Finds the tools, or says that the calling test is skipped.
     pub fn find_or_skip() -> Option<Self> {
         let missing = |tool: &&str| Command::new(tool).arg("--version").output().is_err();
-        match [Self::CLANG, Self::LINKER, Self::OBJDUMP]
-            .into_iter()
-            .find(missing)
-        {
+        match [Self::CLANG, Self::LINKER, Self::OBJDUMP].into_iter().find(missing) {
             None => Some(Self(())),
             Some(tool) => skip(&format!("{tool} is not installed")),
         }
@@ -28,9 +25,7 @@ impl Toolchain {
 
     /// Runs a tool and returns what it printed.
     pub fn run(&self, command: &mut Command) -> String {
-        let output = command
-            .output()
-            .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
         assert!(
             output.status.success(),
             "{command:?}:\n{}",
@@ -46,32 +41,17 @@ impl Toolchain {
             ["source", "object", "linked"].map(|name| directory.path().join(name));
         std::fs::write(&input, source).expect("a writable temporary directory");
         let mut clang = Command::new(Self::CLANG);
-        clang
-            .args(["-nogpulib", "-c", "-x", language])
-            .args(flags)
-            .arg(&input);
+        clang.args(["-nogpulib", "-c", "-x", language]).args(flags).arg(&input);
         if language == "hip" {
             // For HIP the driver links the device code itself.
-            let device = [
-                "--offload-arch=gfx942",
-                "--offload-device-only",
-                "--no-gpu-bundle-output",
-            ];
+            let device =
+                ["--offload-arch=gfx942", "--offload-device-only", "--no-gpu-bundle-output"];
             self.run(clang.args(device).arg("-o").arg(&linked));
         } else {
             self.run(
-                clang
-                    .args(["--target=amdgcn-amd-amdhsa", "-mcpu=gfx942"])
-                    .arg("-o")
-                    .arg(&object),
+                clang.args(["--target=amdgcn-amd-amdhsa", "-mcpu=gfx942"]).arg("-o").arg(&object),
             );
-            self.run(
-                Command::new(Self::LINKER)
-                    .arg("-shared")
-                    .arg(&object)
-                    .arg("-o")
-                    .arg(&linked),
-            );
+            self.run(Command::new(Self::LINKER).arg("-shared").arg(&object).arg("-o").arg(&linked));
         }
         let bytes = std::fs::read(&linked).expect("the linker's output");
         CodeObject::parse(&bytes).unwrap_or_else(|error| panic!("{error}"))
@@ -81,9 +61,8 @@ impl Toolchain {
     pub fn disassemble(&self, code_object: &[u8], function: Option<&str>) -> Vec<(u64, String)> {
         let file = tempfile::NamedTempFile::new().expect("a temporary file");
         std::fs::write(&file, code_object).expect("a writable temporary file");
-        let which = function.map_or("--disassemble".into(), |name| {
-            format!("--disassemble-symbols={name}")
-        });
+        let which =
+            function.map_or("--disassemble".into(), |name| format!("--disassemble-symbols={name}"));
         let listing = self.run(Command::new(Self::OBJDUMP).arg(which).arg(file.path()));
         let parse = |line: &str| {
             let (text, comment) = line.split_once("// ")?;
@@ -99,10 +78,6 @@ pub fn skip<T>(reason: &str) -> Option<T> {
     use std::io::Write;
     let thread = std::thread::current();
     // A closed standard error is no reason to fail.
-    let _ = writeln!(
-        std::io::stderr(),
-        "skipped {}: {reason}",
-        thread.name().unwrap_or("a test")
-    );
+    let _ = writeln!(std::io::stderr(), "skipped {}: {reason}", thread.name().unwrap_or("a test"));
     None
 }

@@ -50,21 +50,12 @@ impl Elf {
         if (machine, kind, flags & EF_AMDGPU_MACH)
             != (elf::EM_AMDGPU, elf::ET_DYN, EF_AMDGPU_MACH_AMDGCN_GFX942)
         {
-            return Err(LoadError::Target {
-                machine,
-                kind,
-                flags,
-            });
+            return Err(LoadError::Target { machine, kind, flags });
         }
         let (mut image, mut text, mut metadata) = (Vec::new(), None, None);
         for segment in file.elf_program_headers() {
             let mut notes = segment.notes(LE, bytes)?;
-            while let Some(note) = notes
-                .as_mut()
-                .map(|notes| notes.next())
-                .transpose()?
-                .flatten()
-            {
+            while let Some(note) = notes.as_mut().map(|notes| notes.next()).transpose()?.flatten() {
                 if note.name() == b"AMDGPU" && note.n_type(LE) == NT_AMDGPU_METADATA {
                     metadata = Some(rmp_serde::from_slice(note.desc())?);
                 }
@@ -72,9 +63,8 @@ impl Elf {
             if segment.p_type(LE) != elf::PT_LOAD {
                 continue;
             }
-            let data = segment
-                .data(LE, bytes)
-                .map_err(|()| content("a segment leaves the file"))?;
+            let data =
+                segment.data(LE, bytes).map_err(|()| content("a segment leaves the file"))?;
             let start = segment.p_vaddr(LE);
             let end = start.saturating_add(segment.p_memsz(LE).max(data.len() as u64));
             if end > MAX_IMAGE_BYTES {
@@ -92,10 +82,8 @@ impl Elf {
                 }
             }
         }
-        let symbols = file
-            .symbols()
-            .chain(file.dynamic_symbols())
-            .filter(|symbol| !symbol.is_undefined());
+        let symbols =
+            file.symbols().chain(file.dynamic_symbols()).filter(|symbol| !symbol.is_undefined());
         let symbols = symbols.map(|symbol| {
             let range = symbol.address()..symbol.address().saturating_add(symbol.size());
             Ok(Symbol {
@@ -116,24 +104,13 @@ impl Elf {
 
 fn pointers(file: &ElfFile64<LE>, image_bytes: u64) -> Result<Vec<(u64, u64)>, LoadError> {
     let resolve = |(place, relocation): (u64, object::Relocation)| {
-        let base = match (
-            relocation.flags(),
-            relocation.target(),
-            file.dynamic_symbol_table(),
-        ) {
+        let base = match (relocation.flags(), relocation.target(), file.dynamic_symbol_table()) {
             _ if place.saturating_add(8) > image_bytes => {
                 return Err(content("a relocation leaves the image"));
             }
+            (RelocationFlags::Elf { r_type: R_AMDGPU_RELATIVE64 }, ..) => 0,
             (
-                RelocationFlags::Elf {
-                    r_type: R_AMDGPU_RELATIVE64,
-                },
-                ..,
-            ) => 0,
-            (
-                RelocationFlags::Elf {
-                    r_type: R_AMDGPU_ABS64,
-                },
+                RelocationFlags::Elf { r_type: R_AMDGPU_ABS64 },
                 RelocationTarget::Symbol(index),
                 Some(table),
             ) => {
@@ -147,9 +124,5 @@ fn pointers(file: &ElfFile64<LE>, image_bytes: u64) -> Result<Vec<(u64, u64)>, L
         };
         Ok((place, base.wrapping_add_signed(relocation.addend())))
     };
-    file.dynamic_relocations()
-        .into_iter()
-        .flatten()
-        .map(resolve)
-        .collect()
+    file.dynamic_relocations().into_iter().flatten().map(resolve).collect()
 }

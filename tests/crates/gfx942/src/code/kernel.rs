@@ -57,9 +57,7 @@ pub struct Kernel {
 impl Kernel {
     /// The arguments that a caller passes, in order.
     pub fn explicit_arguments(&self) -> impl Iterator<Item = &Argument> {
-        self.arguments
-            .iter()
-            .filter(|argument| !argument.kind.starts_with("hidden_"))
+        self.arguments.iter().filter(|argument| !argument.kind.starts_with("hidden_"))
     }
 }
 
@@ -92,24 +90,14 @@ impl Descriptor {
     pub(super) fn parse(address: u64, bytes: &[u8]) -> Self {
         let word = |at: usize| Word(number(&bytes[at..at + 4]));
         let (rsrc3, rsrc1, rsrc2, enabled) = (word(44), word(48), word(52), word(56));
-        let user = [
-            UserSgpr::DispatchPacket,
-            UserSgpr::Queue,
-            UserSgpr::Arguments,
-            UserSgpr::DispatchId,
-        ];
+        let user =
+            [UserSgpr::DispatchPacket, UserSgpr::Queue, UserSgpr::Arguments, UserSgpr::DispatchId];
         let unmodelled = [
-            (
-                rsrc1.bits(19, 12) != 0xf0,
-                "a float mode other than round to nearest with denormals",
-            ),
+            (rsrc1.bits(19, 12) != 0xf0, "a float mode other than round to nearest with denormals"),
             (!rsrc1.bit(23), "IEEE mode turned off"),
             (rsrc3.bit(16), "tgsplit"),
             (rsrc2.bit(10), "the workgroup info register"),
-            (
-                enabled.bits(6, 0) & 0b110_0001 != 0,
-                "scratch set up by the kernel",
-            ),
+            (enabled.bits(6, 0) & 0b110_0001 != 0, "scratch set up by the kernel"),
             (enabled.bits(22, 16) != 0, "preloaded kernel arguments"),
         ];
         Self {
@@ -123,9 +111,7 @@ impl Descriptor {
             workgroup_ids: [7, 8, 9].map(|bit| rsrc2.bit(bit)),
             thread_ids: rsrc2.bits(12, 11) as usize + 1,
             dynamic_stack: enabled.bit(11),
-            unmodelled: unmodelled
-                .into_iter()
-                .find_map(|(set, what)| set.then_some(what)),
+            unmodelled: unmodelled.into_iter().find_map(|(set, what)| set.then_some(what)),
         }
     }
 }

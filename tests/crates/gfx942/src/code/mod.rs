@@ -33,25 +33,17 @@ impl CodeObject {
         let mut elf = Elf::parse(file)?;
         for kernel in &mut elf.metadata.kernels {
             let missing = || content(format!("no descriptor for {}", kernel.name));
-            let symbol = elf
-                .symbols
-                .iter()
-                .find(|symbol| symbol.name == kernel.descriptor_symbol);
+            let symbol = elf.symbols.iter().find(|symbol| symbol.name == kernel.descriptor_symbol);
             let address = symbol.ok_or_else(missing)?.range.start;
-            let bytes = elf
-                .image
-                .get(address as usize..)
-                .and_then(|rest| rest.get(..DESCRIPTOR_BYTES));
+            let bytes =
+                elf.image.get(address as usize..).and_then(|rest| rest.get(..DESCRIPTOR_BYTES));
             kernel.descriptor = Descriptor::parse(address, bytes.ok_or_else(missing)?);
             if kernel
                 .arguments
                 .iter()
                 .any(|a| a.offset.saturating_add(a.size) > kernel.argument_bytes)
             {
-                return Err(content(format!(
-                    "an argument of {} leaves its segment",
-                    kernel.name
-                )));
+                return Err(content(format!("an argument of {} leaves its segment", kernel.name)));
             }
         }
         let text = &elf.image[elf.text.range.start as usize..elf.text.range.end as usize];
@@ -104,8 +96,7 @@ impl CodeObject {
             .iter()
             .find(|symbol| symbol.is_function && symbol.name == function)?;
         let index = |address| {
-            self.instructions()
-                .partition_point(|instruction| instruction.address < address)
+            self.instructions().partition_point(|instruction| instruction.address < address)
         };
         Some(&self.instructions()[index(symbol.range.start)..index(symbol.range.end)])
     }
@@ -123,9 +114,8 @@ impl CodeObject {
     }
 
     pub(crate) fn instruction_at(&self, address: u64) -> Option<&Instruction> {
-        let offset = address
-            .checked_sub(self.0.elf.text.range.start)
-            .filter(|offset| offset % 4 == 0)?;
+        let offset =
+            address.checked_sub(self.0.elf.text.range.start).filter(|offset| offset % 4 == 0)?;
         let index = (*self.0.starts.get(offset as usize / 4)?)?;
         Some(&self.0.instructions[index as usize])
     }
@@ -133,12 +123,10 @@ impl CodeObject {
     /// Names the instruction at `address` for an error message.
     pub(crate) fn describe(&self, address: u64) -> String {
         let symbols = &self.0.elf.symbols;
-        let function = symbols
-            .iter()
-            .find(|symbol| symbol.is_function && symbol.range.contains(&address));
-        let mnemonic = self
-            .instruction_at(address)
-            .map_or("the jump that ended", Instruction::mnemonic);
+        let function =
+            symbols.iter().find(|symbol| symbol.is_function && symbol.range.contains(&address));
+        let mnemonic =
+            self.instruction_at(address).map_or("the jump that ended", Instruction::mnemonic);
         format!(
             "{mnemonic} at {address:#x} of {}",
             function.map_or("no function", |symbol| &symbol.name)

@@ -39,14 +39,8 @@ fn locate<'a>(
 ) -> Result<&'a mut [u8], Fault> {
     check_alignment(access, address)?;
     let bytes = access.bytes;
-    let found = memory
-        .get_mut(address as usize..)
-        .and_then(|rest| rest.get_mut(..bytes));
-    found.ok_or(Fault::OutOfBounds {
-        space,
-        address,
-        bytes,
-    })
+    let found = memory.get_mut(address as usize..).and_then(|rest| rest.get_mut(..bytes));
+    found.ok_or(Fault::OutOfBounds { space, address, bytes })
 }
 
 fn check_global(space: &AddressSpace, access: &Access, lanes: &[LaneAccess]) -> Result<(), Fault> {
@@ -55,14 +49,8 @@ fn check_global(space: &AddressSpace, access: &Access, lanes: &[LaneAccess]) -> 
         check_alignment(access, address)?;
         if address < known.start || address.saturating_add(bytes as u64) > known.end {
             let region = space.holding(address, bytes);
-            known = region
-                .ok_or(Fault::OutOfBounds {
-                    space: GLOBAL,
-                    address,
-                    bytes,
-                })?
-                .buffer
-                .range();
+            known =
+                region.ok_or(Fault::OutOfBounds { space: GLOBAL, address, bytes })?.buffer.range();
         }
     }
     Ok(())
@@ -74,28 +62,17 @@ impl Wave {
         load: &ScalarLoad,
         around: &mut Surroundings,
     ) -> Result<(), Fault> {
-        let offset = load
-            .offset_register
-            .map_or(0, |register| self.registers.sgpr(register));
-        let address = self
-            .registers
-            .pair(load.base)
-            .wrapping_add_signed(load.offset + i64::from(offset))
-            & !3;
+        let offset = load.offset_register.map_or(0, |register| self.registers.sgpr(register));
+        let address =
+            self.registers.pair(load.base).wrapping_add_signed(load.offset + i64::from(offset))
+                & !3;
         let bytes = load.dwords * 4;
         if around.memory.space.holding(address, bytes).is_none() {
-            return Err(Fault::OutOfBounds {
-                space: GLOBAL,
-                address,
-                bytes,
-            });
+            return Err(Fault::OutOfBounds { space: GLOBAL, address, bytes });
         }
         let words = &mut self.registers.sgprs[load.to.into()..][..load.dwords];
-        around
-            .memory
-            .scalar_load(around.cu, address, bytemuck::cast_slice_mut(words));
-        self.waits
-            .push_scalar(&load.fills, !around.arguments.contains(&address));
+        around.memory.scalar_load(around.cu, address, bytemuck::cast_slice_mut(words));
+        self.waits.push_scalar(&load.fills, !around.arguments.contains(&address));
         Ok(())
     }
 
@@ -110,31 +87,17 @@ impl Wave {
         if access.high {
             data.copy_within(2..4, 0);
         }
-        LaneAccess {
-            lane,
-            address,
-            data,
-        }
+        LaneAccess { lane, address, data }
     }
 
     /// A lane's flat address; scratch addresses are moved into their aperture.
     fn flat_address(&self, instruction: &VectorMemory, lane: usize) -> u64 {
-        let &VectorMemory {
-            segment,
-            scalar_address,
-            vector_address,
-            offset,
-            ..
-        } = instruction;
+        let &VectorMemory { segment, scalar_address, vector_address, offset, .. } = instruction;
         let mut vector = [0; 8];
-        let vector_bytes = if segment == Segment::Scratch || scalar_address.is_some() {
-            4
-        } else {
-            8
-        };
+        let vector_bytes =
+            if segment == Segment::Scratch || scalar_address.is_some() { 4 } else { 8 };
         if let Some(first) = vector_address {
-            self.registers
-                .gather(first, lane, &mut vector[..vector_bytes]);
+            self.registers.gather(first, lane, &mut vector[..vector_bytes]);
         }
         let vector = number(&vector).wrapping_add_signed(offset);
         match segment {
@@ -160,26 +123,20 @@ impl Wave {
             let offset = one.address & 0xffff_ffff;
             match (instruction.segment, one.address - offset) {
                 (Segment::Flat, SHARED_APERTURE) => {
-                    access
-                        .action
-                        .apply(locate(around.lds, LDS, access, offset)?, &mut one.data);
+                    access.action.apply(locate(around.lds, LDS, access, offset)?, &mut one.data);
                     shared.push(one);
                 }
                 (Segment::Flat | Segment::Scratch, PRIVATE_APERTURE) => {
                     let each = self.scratch.len() / LANES;
                     let own = &mut self.scratch[lane * each..][..each];
-                    access
-                        .action
-                        .apply(locate(own, SCRATCH, access, offset)?, &mut one.data);
+                    access.action.apply(locate(own, SCRATCH, access, offset)?, &mut one.data);
                     scratch.push(one);
                 }
                 _ => global.push(one),
             }
         }
         if !shared.is_empty() {
-            access
-                .result
-                .inspect(|&to| self.registers.deliver(to, &shared));
+            access.result.inspect(|&to| self.registers.deliver(to, &shared));
             self.waits.push_lds(&instruction.fills);
             if global.is_empty() && scratch.is_empty() {
                 return Ok(());
@@ -188,37 +145,24 @@ impl Wave {
         check_global(&around.memory.space, access, &global)?;
         if access.action != Action::Load && !global.is_empty() {
             *around.wrote = true;
-            if global
-                .iter()
-                .any(|lane| around.memory.space.is_watched(lane.address, access.bytes))
+            if global.iter().any(|lane| around.memory.space.is_watched(lane.address, access.bytes))
             {
                 let counts = &mut self.counts;
                 counts.watched_stores += 1;
                 counts.most_lanes_in_watched_store =
                     counts.most_lanes_in_watched_store.max(exec.count_ones());
-                counts
-                    .round_trips_before_watched_store
-                    .get_or_insert(self.waits.trips);
+                counts.round_trips_before_watched_store.get_or_insert(self.waits.trips);
             }
         }
-        let &Access {
-            action,
-            bytes,
-            result,
-            ..
-        } = access;
+        let &Access { action, bytes, result, .. } = access;
         let work = (!global.is_empty()).then(|| Work::Access {
             action,
             bytes,
             lanes: global,
             returns: result.is_some(),
         });
-        let entry = VectorEntry {
-            scratch,
-            result,
-            fills: instruction.fills,
-            ..VectorEntry::default()
-        };
+        let entry =
+            VectorEntry { scratch, result, fills: instruction.fills, ..VectorEntry::default() };
         self.issue(instruction.scope, work, entry, around);
         Ok(())
     }
@@ -247,22 +191,13 @@ impl Wave {
 
     /// Moves one request nearer to leaving only `left` outstanding, and says whether that is reached.
     pub(super) fn wait_vector(&mut self, left: usize, around: &mut Surroundings) -> bool {
-        let pending = || {
-            self.waits
-                .tickets(left)
-                .filter(|&ticket| around.queue.is_pending(ticket))
-        };
+        let pending = || self.waits.tickets(left).filter(|&ticket| around.queue.is_pending(ticket));
         let count = pending().count();
-        if let Some(ticket) = around
-            .rng
-            .choice(0..count)
-            .and_then(|index| pending().nth(index))
-        {
+        if let Some(ticket) = around.rng.choice(0..count).and_then(|index| pending().nth(index)) {
             around.queue.perform(ticket, around.memory);
         }
         if count <= 1 {
-            self.waits
-                .retire_vector(left, around.queue, &mut self.registers);
+            self.waits.retire_vector(left, around.queue, &mut self.registers);
         }
         count <= 1
     }
@@ -290,14 +225,9 @@ impl Wave {
                 }
                 lanes.push(one);
             }
-            access
-                .result
-                .inspect(|&to| self.registers.deliver(to, &lanes));
+            access.result.inspect(|&to| self.registers.deliver(to, &lanes));
             if access.action == Action::Store {
-                self.late_stores.push(LateStore {
-                    bytes: access.bytes,
-                    lanes,
-                });
+                self.late_stores.push(LateStore { bytes: access.bytes, lanes });
             }
         }
         self.waits.push_lds(&instruction.fills);
@@ -307,17 +237,10 @@ impl Wave {
     /// An inactive lane offers zero, and so does a lane that nobody wrote to.
     pub(super) fn shuffle(&mut self, shuffle: &Shuffle, lds: &mut [u8]) {
         self.land_lds_store(lds);
-        let (exec, values, mut result) = (
-            self.registers.exec(),
-            self.registers.vgpr(shuffle.from),
-            [0; LANES],
-        );
+        let (exec, values, mut result) =
+            (self.registers.exec(), self.registers.vgpr(shuffle.from), [0; LANES]);
         let offered = |lane: usize| {
-            if exec >> lane & 1 == 0 {
-                0
-            } else {
-                values[lane]
-            }
+            if exec >> lane & 1 == 0 { 0 } else { values[lane] }
         };
         let named = |by, lane: usize| {
             self.registers.vgpr(by)[lane].wrapping_add(shuffle.offset) as usize / 4 % LANES

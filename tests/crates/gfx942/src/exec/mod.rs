@@ -71,9 +71,7 @@ impl Wave {
     pub fn run(&mut self, budget: u32, around: &mut Surroundings) -> Result<Pause, Fault> {
         let code = around.code;
         for _ in 0..budget {
-            let instruction = code
-                .instruction_at(self.pc)
-                .ok_or(Fault::NoInstruction(self.pc))?;
+            let instruction = code.instruction_at(self.pc).ok_or(Fault::NoInstruction(self.pc))?;
             if let Some(register) = self.waits.conflict(instruction) {
                 return Err(Fault::NotWaitedFor(register));
             }
@@ -98,9 +96,7 @@ impl Wave {
 
     /// Lets everything that the wave has issued take effect, when its launch has failed.
     pub fn abandon(&mut self, queue: &mut Queue, memory: &mut Hierarchy) {
-        self.waits
-            .tickets(0)
-            .for_each(|ticket| queue.perform(ticket, memory));
+        self.waits.tickets(0).for_each(|ticket| queue.perform(ticket, memory));
         self.waits.retire_vector(0, queue, &mut self.registers);
     }
 
@@ -118,11 +114,8 @@ impl Wave {
             Op::Barrier => pause = Some(Pause::Barrier),
             Op::Sleep | Op::End => {
                 self.land_lds_store(around.lds);
-                pause = Some(if matches!(instruction.op, Op::End) {
-                    Pause::End
-                } else {
-                    Pause::Sleep
-                });
+                pause =
+                    Some(if matches!(instruction.op, Op::End) { Pause::End } else { Pause::Sleep });
             }
             &Op::Wait { lgkm, .. } => {
                 if lgkm < self.waits.lds_count() {
@@ -142,9 +135,7 @@ impl Wave {
                 next = target.unwrap_or(next);
             }
             Op::Scalar(salu) => {
-                let [a, b] = salu
-                    .sources
-                    .map(|(operand, ty)| registers.scalar(operand, ty));
+                let [a, b] = salu.sources.map(|(operand, ty)| registers.scalar(operand, ty));
                 let value = (salu.compute)(a, b, &mut registers.scc);
                 match salu.result {
                     Some((first, ty)) if ty.is_wide() => registers.set_pair(first, value),
@@ -152,11 +143,7 @@ impl Wave {
                     None => {}
                 }
             }
-            &Op::SaveExec {
-                saved,
-                source,
-                combine,
-            } => {
+            &Op::SaveExec { saved, source, combine } => {
                 let old = registers.exec();
                 let new = combine(registers.scalar(source, Type::B64), old);
                 registers.set_pair(saved, old);

@@ -83,16 +83,10 @@ impl Registers {
     pub fn deliver(&mut self, to: Destination, lanes: &[LaneAccess]) {
         let unused = 32 - 8 * to.bytes.min(4);
         for LaneAccess { lane, data, .. } in lanes {
-            for (register, word) in (to.vgpr..)
-                .zip(data.as_chunks().0)
-                .take(to.bytes.div_ceil(4))
-            {
+            for (register, word) in (to.vgpr..).zip(data.as_chunks().0).take(to.bytes.div_ceil(4)) {
                 let top = u32::from_le_bytes(*word) << unused;
-                self.vgpr_mut(register)[*lane] = if to.signed {
-                    (top as i32 >> unused) as u32
-                } else {
-                    top >> unused
-                };
+                self.vgpr_mut(register)[*lane] =
+                    if to.signed { (top as i32 >> unused) as u32 } else { top >> unused };
             }
         }
     }

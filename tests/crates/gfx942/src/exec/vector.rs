@@ -30,12 +30,8 @@ fn modify(mut value: u64, ty: Type, modifiers: Modifiers) -> u64 {
 fn clamp(raw: u64, ty: Type) -> u64 {
     let unit = |value: f64| if value > 0.0 { value.min(1.0) } else { 0.0 };
     match ty {
-        Type::F16 => f16::from_f64(unit(f16::from_bits(raw as u16).into()))
-            .to_bits()
-            .into(),
-        Type::F32 => (unit(f32::from_bits(raw as u32).into()) as f32)
-            .to_bits()
-            .into(),
+        Type::F16 => f16::from_f64(unit(f16::from_bits(raw as u16).into())).to_bits().into(),
+        Type::F32 => (unit(f32::from_bits(raw as u32).into()) as f32).to_bits().into(),
         _ => unit(f64::from_bits(raw)).to_bits(),
     }
 }
@@ -45,11 +41,7 @@ impl Registers {
     fn indexed(&self, register: u16, slot: usize, count: u16) -> Result<u16, Fault> {
         let register = register + self.indexing[slot];
         let inside = usize::from(register + count) <= self.vgprs.len();
-        if inside {
-            Ok(register)
-        } else {
-            Err(Fault::RegisterIndex(register))
-        }
+        if inside { Ok(register) } else { Err(Fault::RegisterIndex(register)) }
     }
 
     fn fetch(
@@ -61,28 +53,17 @@ impl Registers {
     ) -> Result<(), Fault> {
         let values = &mut out[range.clone()];
         match source {
-            Source::Lane => values
-                .iter_mut()
-                .zip(range)
-                .for_each(|(value, lane)| *value = lane as u64),
+            Source::Lane => {
+                values.iter_mut().zip(range).for_each(|(value, lane)| *value = lane as u64)
+            }
             Source::Mask(operand) => {
                 let mask = self.scalar(operand, Type::B64);
-                values
-                    .iter_mut()
-                    .zip(range)
-                    .for_each(|(value, lane)| *value = mask >> lane & 1);
+                values.iter_mut().zip(range).for_each(|(value, lane)| *value = mask >> lane & 1);
             }
-            Source::Value {
-                operand: Operand::Vgpr(first),
-                ty,
-                modifiers,
-            } => {
+            Source::Value { operand: Operand::Vgpr(first), ty, modifiers } => {
                 let first = self.indexed(first, slot, ty.registers())?;
                 let low = &self.vgpr(first)[range.clone()];
-                values
-                    .iter_mut()
-                    .zip(low)
-                    .for_each(|(value, &low)| *value = low.into());
+                values.iter_mut().zip(low).for_each(|(value, &low)| *value = low.into());
                 if ty.is_wide() {
                     let high = &self.vgpr(first + 1)[range];
                     values
@@ -91,16 +72,12 @@ impl Registers {
                         .for_each(|(value, &high)| *value |= u64::from(high) << 32);
                 }
                 if modifiers != Modifiers::default() {
-                    values
-                        .iter_mut()
-                        .for_each(|value| *value = modify(*value, ty, modifiers));
+                    values.iter_mut().for_each(|value| *value = modify(*value, ty, modifiers));
                 }
             }
-            Source::Value {
-                operand,
-                ty,
-                modifiers,
-            } => values.fill(modify(self.scalar(operand, ty), ty, modifiers)),
+            Source::Value { operand, ty, modifiers } => {
+                values.fill(modify(self.scalar(operand, ty), ty, modifiers))
+            }
         }
         Ok(())
     }
@@ -121,13 +98,8 @@ impl Registers {
             None => self.exec(),
         };
         let flags = (valu.body)(lanes, range.clone());
-        if let Some(Target {
-            ty, clamp: true, ..
-        }) = valu.target
-        {
-            lanes.output[range]
-                .iter_mut()
-                .for_each(|raw| *raw = clamp(*raw, ty));
+        if let Some(Target { ty, clamp: true, .. }) = valu.target {
+            lanes.output[range].iter_mut().for_each(|raw| *raw = clamp(*raw, ty));
         }
         Ok((writing, flags))
     }

@@ -42,10 +42,7 @@ impl Waits {
     pub fn push_vector(&mut self, entry: VectorEntry) {
         self.vm_busy.add(&entry.fills);
         self.any_busy |= entry.result.is_some();
-        self.vector.push_back(VectorEntry {
-            trips: self.trips.after_vector(),
-            ..entry
-        });
+        self.vector.push_back(VectorEntry { trips: self.trips.after_vector(), ..entry });
     }
 
     pub fn push_lds(&mut self, fills: &RegisterSet) {
@@ -105,17 +102,12 @@ impl Waits {
                 registers.deliver(to, &entry.scratch);
                 registers.deliver(
                     to,
-                    &entry
-                        .ticket
-                        .map(|ticket| queue.take_answer(ticket))
-                        .unwrap_or_default(),
+                    &entry.ticket.map(|ticket| queue.take_answer(ticket)).unwrap_or_default(),
                 );
             }
         }
         self.vm_busy = RegisterSet::default();
-        self.vector
-            .iter()
-            .for_each(|entry| self.vm_busy.add(&entry.fills));
+        self.vector.iter().for_each(|entry| self.vm_busy.add(&entry.fills));
         self.update_any_busy();
     }
 

@@ -27,11 +27,7 @@ impl Counter {
     const START: u64 = (1 << 32) - 10 * CLOCK_HZ;
 
     pub fn new(clock: Clock) -> Self {
-        Self {
-            clock,
-            last_read: Instant::now(),
-            elapsed: Duration::ZERO,
-        }
+        Self { clock, last_read: Instant::now(), elapsed: Duration::ZERO }
     }
 
     pub fn read(&mut self, instructions: u64) -> u64 {

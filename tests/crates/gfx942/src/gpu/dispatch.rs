@@ -20,10 +20,7 @@ pub(super) struct Group {
 }
 
 fn find(running: &mut [Running], id: LaunchId) -> &mut Running {
-    running
-        .iter_mut()
-        .find(|running| running.id == id)
-        .expect("a launch outlives its workgroups")
+    running.iter_mut().find(|running| running.id == id).expect("a launch outlives its workgroups")
 }
 
 impl Gpu {
@@ -33,17 +30,10 @@ impl Gpu {
         for running in &mut self.running {
             while running.has_groups_to_start() {
                 let footprint = running.footprint;
-                let on = |cu| {
-                    self.groups
-                        .iter()
-                        .flatten()
-                        .filter(move |group| group.cu == cu)
-                };
+                let on = |cu| self.groups.iter().flatten().filter(move |group| group.cu == cu);
                 let has_room =
                     |&cu: &usize| footprint.fits_beside(on(cu).map(|group| group.footprint));
-                let Some(cu) = (0..cus)
-                    .map(|step| (self.next_cu + step) % cus)
-                    .find(has_room)
+                let Some(cu) = (0..cus).map(|step| (self.next_cu + step) % cus).find(has_room)
                 else {
                     break;
                 };
@@ -54,14 +44,10 @@ impl Gpu {
                     .collect();
                 let mut lds = vec![0; footprint.lds as usize];
                 self.rng.fill(&mut lds);
-                let slot = self
-                    .groups
-                    .iter()
-                    .position(Option::is_none)
-                    .unwrap_or_else(|| {
-                        self.groups.push(None);
-                        self.groups.len() - 1
-                    });
+                let slot = self.groups.iter().position(Option::is_none).unwrap_or_else(|| {
+                    self.groups.push(None);
+                    self.groups.len() - 1
+                });
                 let (launch, live) = (running.id, footprint.waves);
                 self.groups[slot] = Some(Group {
                     launch,
@@ -74,14 +60,11 @@ impl Gpu {
                     at_barrier: Vec::new(),
                 });
                 (0..live).for_each(|wave| {
-                    self.scheduler
-                        .resume(WaveId { group: slot, wave }, &mut self.rng)
+                    self.scheduler.resume(WaveId { group: slot, wave }, &mut self.rng)
                 });
                 running.started_groups += 1;
                 running.resident_groups += 1;
-                running
-                    .counts
-                    .resize(running.counts.len() + live, Counts::default());
+                running.counts.resize(running.counts.len() + live, Counts::default());
             }
         }
     }
@@ -90,18 +73,10 @@ impl Gpu {
         let stray = self.rng.usize(..self.queues.len());
         self.queues[stray].perform_any(&mut self.memory, &mut self.rng);
 
-        let group = self.groups[id.group]
-            .as_mut()
-            .expect("a scheduled wave is resident");
-        let (running, wave) = (
-            find(&mut self.running, group.launch),
-            &mut group.waves[id.wave],
-        );
-        let (before, budget, mut wrote) = (
-            wave.counts.instructions,
-            Scheduler::budget(&mut self.rng),
-            false,
-        );
+        let group = self.groups[id.group].as_mut().expect("a scheduled wave is resident");
+        let (running, wave) = (find(&mut self.running, group.launch), &mut group.waves[id.wave]);
+        let (before, budget, mut wrote) =
+            (wave.counts.instructions, Scheduler::budget(&mut self.rng), false);
         let module = &running.launch.module;
         let mut around = Surroundings {
             code: &module.code,
@@ -118,11 +93,7 @@ impl Gpu {
         };
         let mut outcome = wave.run(budget, &mut around);
         self.instructions += wave.counts.instructions - before;
-        if self
-            .config
-            .instruction_limit
-            .is_some_and(|limit| wave.counts.instructions > limit)
-        {
+        if self.config.instruction_limit.is_some_and(|limit| wave.counts.instructions > limit) {
             outcome = outcome.and(Err(Fault::InstructionLimit));
         }
         if wrote {
@@ -139,12 +110,7 @@ impl Gpu {
             }
             Err(fault) => {
                 let place = module.code.describe(wave.pc);
-                let error = Error::Faulted {
-                    fault,
-                    place,
-                    workgroup: group.index,
-                    wave: id.wave,
-                };
+                let error = Error::Faulted { fault, place, workgroup: group.index, wave: id.wave };
                 let launch = group.launch;
                 return self.finish(launch, Some(error));
             }
@@ -171,18 +137,13 @@ impl Gpu {
             if let Some(mut group) = group.take_if(|group| group.launch == id) {
                 self.scheduler.remove_group(slot);
                 let queue = &mut self.queues[group.cu];
-                group
-                    .waves
-                    .iter_mut()
-                    .for_each(|wave| wave.abandon(queue, &mut self.memory));
+                group.waves.iter_mut().for_each(|wave| wave.abandon(queue, &mut self.memory));
             }
         }
         self.memory.release_all();
         let running = find(&mut self.running, id);
         self.memory.space.remove(running.segment.address());
-        let report = Report {
-            waves: std::mem::take(&mut running.counts),
-        };
+        let report = Report { waves: std::mem::take(&mut running.counts) };
         self.finished.push((id, error.map_or(Ok(report), Err)));
         self.running.retain(|running| running.id != id);
         self.start_groups();

@@ -63,35 +63,23 @@ impl Launch {
             .code
             .kernel(&self.kernel)
             .ok_or_else(|| Error::NoKernel(self.kernel.clone()))?;
-        self.suits(kernel).map_err(|reason| Error::Refused {
-            kernel: self.kernel.clone(),
-            reason,
-        })?;
+        self.suits(kernel)
+            .map_err(|reason| Error::Refused { kernel: self.kernel.clone(), reason })?;
         Ok(kernel)
     }
 
     fn suits(&self, kernel: &Kernel) -> Result<(), String> {
-        let sizes: Vec<_> = kernel
-            .explicit_arguments()
-            .map(|argument| argument.size)
-            .collect();
+        let sizes: Vec<_> = kernel.explicit_arguments().map(|argument| argument.size).collect();
         let given: Vec<_> = self.arguments.iter().map(Vec::len).collect();
         let threads = self.threads();
         if let Some(what) = kernel.descriptor.unmodelled {
             Err(format!("not modelled: {what}"))
         } else if sizes != given {
-            Err(format!(
-                "it takes arguments of {sizes:?} bytes, not {given:?}"
-            ))
-        } else if (0..3).any(|axis| {
-            self.grid[axis]
-                .checked_mul(self.block[axis])
-                .is_none_or(|all| all == 0)
-        }) {
-            Err(format!(
-                "a grid of {:?} workgroups of {:?} threads",
-                self.grid, self.block
-            ))
+            Err(format!("it takes arguments of {sizes:?} bytes, not {given:?}"))
+        } else if (0..3)
+            .any(|axis| self.grid[axis].checked_mul(self.block[axis]).is_none_or(|all| all == 0))
+        {
+            Err(format!("a grid of {:?} workgroups of {:?} threads", self.grid, self.block))
         } else if Footprint::of(kernel, threads, self.dynamic_lds).per_cu() == 0 {
             Err(format!(
                 "a workgroup of {threads} threads and {} more bytes of LDS does not fit",
@@ -109,10 +97,8 @@ impl Launch {
         let mut put = |at: usize, size: usize, value: u32| {
             segment[at..at + size.min(4)].copy_from_slice(&value.to_le_bytes()[..size.min(4)]);
         };
-        let dimensions = (0..3)
-            .rfind(|&axis| self.grid[axis] * self.block[axis] > 1)
-            .unwrap_or(0) as u32
-            + 1;
+        let dimensions =
+            (0..3).rfind(|&axis| self.grid[axis] * self.block[axis] > 1).unwrap_or(0) as u32 + 1;
         put(2, 2, dimensions);
         for axis in 0..3 {
             put(4 + 2 * axis, 2, self.block[axis]);
@@ -121,9 +107,7 @@ impl Launch {
         put(24, 4, kernel.scratch_bytes);
         put(28, 4, kernel.lds_bytes + self.dynamic_lds);
         for argument in &kernel.arguments {
-            let axis = ["_x", "_y", "_z"]
-                .iter()
-                .position(|suffix| argument.kind.ends_with(suffix));
+            let axis = ["_x", "_y", "_z"].iter().position(|suffix| argument.kind.ends_with(suffix));
             // Remainders, offsets and the pointers to services that are not offered stay zero.
             let value = match (argument.kind.as_str(), axis) {
                 (kind, Some(axis)) if kind.starts_with("hidden_block_count") => self.grid[axis],
@@ -162,11 +146,7 @@ impl Footprint {
         Self {
             waves: waves as usize,
             lds: kernel.lds_bytes.saturating_add(dynamic_lds),
-            slots: if allowed {
-                waves * (Self::SLOTS / 4 / per_simd)
-            } else {
-                u32::MAX
-            },
+            slots: if allowed { waves * (Self::SLOTS / 4 / per_simd) } else { u32::MAX },
         }
     }
 
@@ -176,9 +156,8 @@ impl Footprint {
     }
 
     pub fn fits_beside(self, others: impl Iterator<Item = Self>) -> bool {
-        let (slots, lds) = others.fold((self.slots, self.lds), |sum, other| {
-            (sum.0 + other.slots, sum.1 + other.lds)
-        });
+        let (slots, lds) = others
+            .fold((self.slots, self.lds), |sum, other| (sum.0 + other.slots, sum.1 + other.lds));
         slots <= Self::SLOTS && lds <= CU_LDS
     }
 }
@@ -209,11 +188,7 @@ impl Running {
     pub fn new_wave(&self, group: u64, wave: usize, rng: &mut fastrand::Rng) -> Wave {
         let (launch, descriptor) = (&self.launch, &self.kernel.descriptor);
         // Indexing can reach registers that no instruction names.
-        let vgprs = launch
-            .module
-            .code
-            .vgpr_limit()
-            .max(self.kernel.vgprs.clamp(1, 512) as usize);
+        let vgprs = launch.module.code.vgpr_limit().max(self.kernel.vgprs.clamp(1, 512) as usize);
         let mut registers = Registers::new(vgprs, rng);
         for (index, user) in descriptor.user_sgprs.iter().enumerate() {
             let value = match user {
@@ -224,9 +199,7 @@ impl Running {
             };
             registers.set_pair(2 * index as u8, value);
         }
-        let ids = coordinates(group, launch.grid)
-            .into_iter()
-            .zip(descriptor.workgroup_ids);
+        let ids = coordinates(group, launch.grid).into_iter().zip(descriptor.workgroup_ids);
         for (register, (id, _)) in
             (descriptor.first_system_sgpr..).zip(ids.filter(|&(_, wanted)| wanted))
         {
@@ -241,11 +214,7 @@ impl Running {
             registers.vgprs[0][lane] = ids.enumerate().map(|(axis, id)| id << (10 * axis)).sum();
         }
         let stack = self.kernel.scratch_bytes as usize
-            + if descriptor.dynamic_stack {
-                DYNAMIC_STACK as usize
-            } else {
-                0
-            };
+            + if descriptor.dynamic_stack { DYNAMIC_STACK as usize } else { 0 };
         let mut scratch = vec![0; stack.next_multiple_of(4) * LANES];
         rng.fill(&mut scratch);
         Wave::new(descriptor.entry, registers, scratch)

@@ -138,9 +138,7 @@ impl Gpu {
 
     /// `len` bytes of noise at a page boundary.
     pub fn allocate(&mut self, kind: MemoryKind, len: usize) -> Buffer {
-        self.memory.space.insert(0, len, kind, |address| {
-            Buffer::noise(address, len, &mut self.rng)
-        })
+        self.memory.space.insert(0, len, kind, |address| Buffer::noise(address, len, &mut self.rng))
     }
 
     /// An allocation that holds `values`.
@@ -159,9 +157,7 @@ impl Gpu {
     pub unsafe fn map_host(&mut self, start: *mut u8, len: usize) -> Buffer {
         // SAFETY: the caller's promise is the one that `borrowed` asks for.
         let borrow = |address| unsafe { Buffer::borrowed(address, start, len) };
-        self.memory
-            .space
-            .insert(start.addr() as u64, len, MemoryKind::Host, borrow)
+        self.memory.space.insert(start.addr() as u64, len, MemoryKind::Host, borrow)
     }
 
     /// Takes the allocation or mapping away; a later access by a kernel is a fault.
@@ -180,10 +176,7 @@ impl Gpu {
     pub fn load(&mut self, code: &CodeObject) -> Module {
         let image = self.allocate(MemoryKind::Device, code.image_bytes().next_multiple_of(64));
         image.write_bytes(0, &code.image_at(image.address()));
-        Module {
-            code: code.clone(),
-            base: image.address(),
-        }
+        Module { code: code.clone(), base: image.address() }
     }
 
     /// Frees a module's memory.
@@ -230,10 +223,7 @@ impl Gpu {
 
     /// A launch's result, once it has ended and only once.
     pub fn outcome(&mut self, id: LaunchId) -> Option<Result<Report, Error>> {
-        let index = self
-            .finished
-            .iter()
-            .position(|(finished, _)| *finished == id)?;
+        let index = self.finished.iter().position(|(finished, _)| *finished == id)?;
         Some(self.finished.swap_remove(index).1)
     }
 

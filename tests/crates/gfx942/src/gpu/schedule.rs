@@ -44,8 +44,7 @@ impl Scheduler {
             self.asleep.pop();
             self.ready.push(wave);
         }
-        rng.choice(0..self.ready.len())
-            .map(|index| self.ready.swap_remove(index))
+        rng.choice(0..self.ready.len()).map(|index| self.ready.swap_remove(index))
     }
 
     pub fn resume(&mut self, wave: WaveId, rng: &mut fastrand::Rng) {
@@ -64,8 +63,7 @@ impl Scheduler {
     /// Holds a wave for up to `rounds` turns of every other.
     fn hold(&mut self, wave: WaveId, rounds: u64, rng: &mut fastrand::Rng) {
         let waves = 1 + (self.ready.len() + self.asleep.len()) as u64;
-        self.asleep
-            .push(Reverse((self.turn + rng.u64(1..=rounds * waves), wave)));
+        self.asleep.push(Reverse((self.turn + rng.u64(1..=rounds * waves), wave)));
     }
 
     pub fn note_write(&mut self) {

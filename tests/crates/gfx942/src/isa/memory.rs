@@ -237,11 +237,8 @@ pub(super) fn decode_vector(word: Word, uses: &mut RegisterSet) -> Decoded {
     };
     let bank = u32::from(word.bit(55)) * u32::from(FIRST_AGPR);
     let data = bank + word.bits(47, 40);
-    let fields = Fields {
-        data,
-        expected: data + bytes as u32 / 4,
-        result: bank + word.bits(63, 56),
-    };
+    let fields =
+        Fields { data, expected: data + bytes as u32 / 4, result: bank + word.bits(63, 56) };
     let mut fills = RegisterSet::default();
     let instruction = VectorMemory {
         segment,
@@ -337,44 +334,15 @@ pub(super) fn decode_lds(word: Word, uses: &mut RegisterSet) -> Decoded {
         let (name, route, from) = match opcode {
             61 if offset >= 0xc000 => return Err("ds_swizzle_b32 in rotate or FFT mode".into()),
             61 => ("ds_swizzle_b32", Route::Swizzle, address),
-            62 => (
-                "ds_permute_b32",
-                Route::Scatter(address),
-                uses.vgprs(data0, 1),
-            ),
-            _ => (
-                "ds_bpermute_b32",
-                Route::Gather(address),
-                uses.vgprs(data0, 1),
-            ),
+            62 => ("ds_permute_b32", Route::Scatter(address), uses.vgprs(data0, 1)),
+            _ => ("ds_bpermute_b32", Route::Gather(address), uses.vgprs(data0, 1)),
         };
         let to = fills.vgprs(result, 1);
-        return Ok((
-            name.into(),
-            Op::Shuffle(Shuffle {
-                route,
-                offset,
-                from,
-                to,
-                fills,
-            }),
-        ));
+        return Ok((name.into(), Op::Shuffle(Shuffle { route, offset, from, to, fills })));
     }
     let (name, form, bytes, stride) = lds_form(opcode).ok_or_else(|| unknown("DS", opcode))?;
     let mut part = |offset, data, result| {
-        (
-            offset,
-            form.bind(
-                bytes,
-                Fields {
-                    data,
-                    expected: data0,
-                    result,
-                },
-                uses,
-                &mut fills,
-            ),
-        )
+        (offset, form.bind(bytes, Fields { data, expected: data0, result }, uses, &mut fills))
     };
     let parts = match (stride, form) {
         (Some(stride), _) => vec![
@@ -382,21 +350,10 @@ pub(super) fn decode_lds(word: Word, uses: &mut RegisterSet) -> Decoded {
             part(word.bits(15, 8) * stride, data1, result + bytes as u32 / 4),
         ],
         // Here the expected value comes first, unlike in the global compare-swap.
-        (
-            None,
-            Form::Atomic {
-                atomic: Atomic::CompareSwap,
-                ..
-            },
-        ) => vec![part(offset, data1, result)],
+        (None, Form::Atomic { atomic: Atomic::CompareSwap, .. }) => {
+            vec![part(offset, data1, result)]
+        }
         (None, _) => vec![part(offset, data0, result)],
     };
-    Ok((
-        format!("ds_{name}"),
-        Op::Lds(Lds {
-            address,
-            parts,
-            fills,
-        }),
-    ))
+    Ok((format!("ds_{name}"), Op::Lds(Lds { address, parts, fills })))
 }

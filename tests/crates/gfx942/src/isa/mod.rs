@@ -146,18 +146,9 @@ impl Instruction {
         let (mnemonic, op) = decoded.unwrap_or_else(|why| {
             let bytes = &word.0.to_le_bytes()[..size as usize];
             let bytes: Vec<_> = bytes.iter().map(|byte| format!("{byte:#04x}")).collect();
-            (
-                "unknown".into(),
-                Op::Unmodelled(format!("{why} [{}]", bytes.join(","))),
-            )
+            ("unknown".into(), Op::Unmodelled(format!("{why} [{}]", bytes.join(","))))
         });
-        Self {
-            op,
-            uses,
-            address,
-            size,
-            mnemonic,
-        }
+        Self { op, uses, address, size, mnemonic }
     }
 
     /// Its address in the code object, as a disassembler prints it.
@@ -200,10 +191,7 @@ impl Instruction {
         let next = self.address + self.size;
         match self.op {
             Op::End | Op::Trap | Op::Jump { link: None, .. } => vec![],
-            Op::Branch {
-                when: None,
-                distance,
-            } => vec![next.wrapping_add_signed(distance)],
+            Op::Branch { when: None, distance } => vec![next.wrapping_add_signed(distance)],
             Op::Branch { distance, .. } => vec![next, next.wrapping_add_signed(distance)],
             _ => vec![next],
         }

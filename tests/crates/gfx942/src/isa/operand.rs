@@ -109,10 +109,7 @@ impl RegisterSet {
         let range = first as usize..first as usize + usize::from(count);
         // Beyond the general registers: `vcc`, `m0` and `exec`. The rest belong to trap handlers
         // and to the hardware.
-        if !range
-            .clone()
-            .all(|r| matches!(r, 0..=101 | 106 | 107 | 124 | 126 | 127))
-        {
+        if !range.clone().all(|r| matches!(r, 0..=101 | 106 | 107 | 124 | 126 | 127)) {
             return Err(format!("scalar register {first}"));
         }
         range.for_each(|register| self.insert(register));
@@ -131,18 +128,11 @@ impl RegisterSet {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.0
-            .iter_mut()
-            .zip(other.0)
-            .for_each(|(word, other)| *word |= other);
+        self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word |= other);
     }
 
     pub fn intersects(&self, other: &Self) -> bool {
-        self.0
-            .iter()
-            .zip(other.0)
-            .fold(0, |any, (a, b)| any | (a & b))
-            != 0
+        self.0.iter().zip(other.0).fold(0, |any, (a, b)| any | (a & b)) != 0
     }
 
     fn members(&self) -> impl DoubleEndedIterator<Item = usize> {
@@ -161,8 +151,6 @@ impl RegisterSet {
 
     /// One more than the highest vector register in the set.
     pub fn vgpr_limit(&self) -> usize {
-        self.members()
-            .next_back()
-            .map_or(0, |last| (last + 1).saturating_sub(SGPRS))
+        self.members().next_back().map_or(0, |last| (last + 1).saturating_sub(SGPRS))
     }
 }

@@ -43,19 +43,9 @@ fn source(word: Word, code: u32, ty: Type, uses: &mut RegisterSet) -> Result<Ope
 
 fn build(word: Word, entry: Entry, codes: [u32; 2], uses: &mut RegisterSet) -> Decoded {
     let (name, result, [a, b], compute) = entry;
-    let sources = [
-        (source(word, codes[0], a, uses)?, a),
-        (source(word, codes[1], b, uses)?, b),
-    ];
+    let sources = [(source(word, codes[0], a, uses)?, a), (source(word, codes[1], b, uses)?, b)];
     let result = Some((uses.sgprs(word.bits(22, 16), result.registers())?, result));
-    Ok((
-        name.into(),
-        Op::Scalar(Salu {
-            sources,
-            result,
-            compute,
-        }),
-    ))
+    Ok((name.into(), Op::Scalar(Salu { sources, result, compute })))
 }
 
 fn flag(scc: &mut bool, set: bool, value: u64) -> u64 {
@@ -203,9 +193,7 @@ fn jump(word: Word, uses: &mut RegisterSet) -> Decoded {
         29 => ("s_setpc_b64", false, true),
         _ => ("s_swappc_b64", true, true),
     };
-    let link = links
-        .then(|| uses.sgprs(word.bits(22, 16), 2))
-        .transpose()?;
+    let link = links.then(|| uses.sgprs(word.bits(22, 16), 2)).transpose()?;
     let target = jumps.then(|| uses.sgprs(word.bits(7, 0), 2)).transpose()?;
     Ok((name.into(), Op::Jump { link, target }))
 }
@@ -226,14 +214,7 @@ fn save_exec(word: Word, uses: &mut RegisterSet) -> Decoded {
     };
     let source = source(word, word.bits(7, 0), B64, uses)?;
     let saved = uses.sgprs(word.bits(22, 16), 2)?;
-    Ok((
-        format!("s_{name}_saveexec_b64"),
-        Op::SaveExec {
-            saved,
-            source,
-            combine,
-        },
-    ))
+    Ok((format!("s_{name}_saveexec_b64"), Op::SaveExec { saved, source, combine }))
 }
 
 /// The 32-bit comparisons, which SOPC and SOPK list in the same order.
@@ -282,17 +263,12 @@ fn immediate(word: Word, uses: &mut RegisterSet) -> Decoded {
     let opcode = word.bits(27, 23);
     let (name, compute): (String, Compute) = match opcode {
         0 => ("s_movk_i32".into(), |_, k, _| k),
-        1 => (
-            "s_cmovk_i32".into(),
-            |old, k, scc| if *scc { k } else { old },
-        ),
+        1 => ("s_cmovk_i32".into(), |old, k, scc| if *scc { k } else { old }),
         2..=13 => {
             let (name, compute) = COMPARISONS[opcode as usize - 2];
             (format!("s_cmpk_{name}"), compute)
         }
-        14 => ("s_addk_i32".into(), |a, k, scc| {
-            overflow(scc, signed(a) + signed(k))
-        }),
+        14 => ("s_addk_i32".into(), |a, k, scc| overflow(scc, signed(a) + signed(k))),
         15 => ("s_mulk_i32".into(), |a, k, _| a * k),
         other => return Err(unknown("SOPK", other)),
     };
@@ -301,26 +277,13 @@ fn immediate(word: Word, uses: &mut RegisterSet) -> Decoded {
         _ => word.signed(15, 0) as u64,
     };
     let register = uses.sgprs(word.bits(22, 16), 1)?;
-    let sources = [
-        (Operand::Sgpr(register), B32),
-        (Operand::Constant(constant), B32),
-    ];
+    let sources = [(Operand::Sgpr(register), B32), (Operand::Constant(constant), B32)];
     let result = (!(2..=13).contains(&opcode)).then_some((register, B32));
-    Ok((
-        name,
-        Op::Scalar(Salu {
-            sources,
-            result,
-            compute,
-        }),
-    ))
+    Ok((name, Op::Scalar(Salu { sources, result, compute })))
 }
 
 fn control(word: Word) -> Decoded {
-    let branch = |when| Op::Branch {
-        when,
-        distance: word.signed(15, 0) * 4,
-    };
+    let branch = |when| Op::Branch { when, distance: word.signed(15, 0) * 4 };
     let (name, op) = match word.bits(22, 16) {
         0 => ("s_nop", Op::Nop),
         1 => ("s_endpgm", Op::End),
@@ -334,24 +297,12 @@ fn control(word: Word) -> Decoded {
         10 => ("s_barrier", Op::Barrier),
         12 => {
             let vm = (word.bits(3, 0) | word.bits(15, 14) << 4) as usize;
-            (
-                "s_waitcnt",
-                Op::Wait {
-                    vm,
-                    lgkm: word.bits(11, 8) as usize,
-                },
-            )
+            ("s_waitcnt", Op::Wait { vm, lgkm: word.bits(11, 8) as usize })
         }
         14 => ("s_sleep", Op::Sleep),
         15 => ("s_setprio", Op::Nop),
         18 => ("s_trap", Op::Trap),
-        28 => (
-            "s_set_gpr_idx_off",
-            Op::IndexVgprs {
-                index: Operand::Constant(0),
-                mode: 0,
-            },
-        ),
+        28 => ("s_set_gpr_idx_off", Op::IndexVgprs { index: Operand::Constant(0), mode: 0 }),
         other => return Err(unknown("SOPP", other)),
     };
     Ok((name.into(), op))

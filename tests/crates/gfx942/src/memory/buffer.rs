@@ -27,11 +27,8 @@ unsafe impl Sync for Buffer {}
 fn pieces(start: usize, len: usize) -> impl Iterator<Item = (usize, usize)> {
     let mut offset = 0;
     std::iter::from_fn(move || {
-        let size = 1
-            << (len - offset)
-                .checked_ilog2()?
-                .min((start + offset).trailing_zeros())
-                .min(4);
+        let size =
+            1 << (len - offset).checked_ilog2()?.min((start + offset).trailing_zeros()).min(4);
         offset += size;
         Some((offset - size, size))
     })
@@ -40,26 +37,15 @@ fn pieces(start: usize, len: usize) -> impl Iterator<Item = (usize, usize)> {
 impl Buffer {
     /// New memory, full of noise.
     pub(crate) fn noise(address: u64, len: usize, rng: &mut fastrand::Rng) -> Self {
-        let storage: Arc<[_]> = (0..len.div_ceil(16))
-            .map(|_| AtomicU128::new(rng.u128(..)))
-            .collect();
-        Self {
-            address,
-            start: storage.as_ptr().cast_mut().cast(),
-            len,
-            _storage: Some(storage),
-        }
+        let storage: Arc<[_]> =
+            (0..len.div_ceil(16)).map(|_| AtomicU128::new(rng.u128(..))).collect();
+        Self { address, start: storage.as_ptr().cast_mut().cast(), len, _storage: Some(storage) }
     }
 
     /// # Safety
     /// `len` bytes at `start` are readable and writable for as long as the buffer or a clone is used.
     pub(crate) unsafe fn borrowed(address: u64, start: *mut u8, len: usize) -> Self {
-        Self {
-            address,
-            start,
-            len,
-            _storage: None,
-        }
+        Self { address, start, len, _storage: None }
     }
 
     /// The device address of the first byte.
@@ -74,11 +60,7 @@ impl Buffer {
 
     fn pointer(&self, offset: usize, len: usize) -> *mut u8 {
         let inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
-        assert!(
-            inside,
-            "{len} bytes at offset {offset} of a buffer of {}",
-            self.len
-        );
+        assert!(inside, "{len} bytes at offset {offset} of a buffer of {}", self.len);
         self.start.wrapping_add(offset)
     }
 
@@ -91,9 +73,7 @@ impl Buffer {
             unsafe {
                 match size {
                     16 => to.copy_from_slice(
-                        &AtomicU128::from_ptr(from.cast())
-                            .load(Acquire)
-                            .to_le_bytes(),
+                        &AtomicU128::from_ptr(from.cast()).load(Acquire).to_le_bytes(),
                     ),
                     8 => to.copy_from_slice(
                         &AtomicU64::from_ptr(from.cast()).load(Acquire).to_le_bytes(),

@@ -12,9 +12,7 @@ pub(crate) type LineData = [u8; LINE];
 pub(crate) type ByteMask = u128;
 
 pub(crate) fn byte_mask(bytes: Range<usize>) -> ByteMask {
-    ByteMask::MAX
-        .checked_shr((LINE - bytes.len()) as u32)
-        .map_or(0, |ones| ones << bytes.start)
+    ByteMask::MAX.checked_shr((LINE - bytes.len()) as u32).map_or(0, |ones| ones << bytes.start)
 }
 
 /// The unbroken runs of bytes in a mask.
@@ -36,11 +34,7 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    pub const EMPTY: Self = Self {
-        data: [0; LINE],
-        valid: 0,
-        dirty: 0,
-    };
+    pub const EMPTY: Self = Self { data: [0; LINE], valid: 0, dirty: 0 };
 
     pub fn fill(&mut self, mask: ByteMask, from: &LineData) {
         runs(mask).for_each(|run| self.data[run.clone()].copy_from_slice(&from[run]));
@@ -61,11 +55,7 @@ impl Cache {
     const EARLY_EVICTION: u32 = 32;
 
     pub fn new(bytes: usize) -> Self {
-        Self {
-            lines: IndexMap::default(),
-            soiled: Vec::new(),
-            capacity: bytes / LINE,
-        }
+        Self { lines: IndexMap::default(), soiled: Vec::new(), capacity: bytes / LINE }
     }
 
     /// Makes sure that there is a line for `address`, and returns the one that left for it.
@@ -75,21 +65,15 @@ impl Cache {
         }
         let held = self.lines.len();
         let evict = held >= self.capacity || (held > 0 && rng.u32(..Self::EARLY_EVICTION) == 0);
-        let victim = evict
-            .then(|| self.lines.swap_remove_index(rng.usize(..held)))
-            .flatten();
+        let victim = evict.then(|| self.lines.swap_remove_index(rng.usize(..held))).flatten();
         self.lines.insert(address, Line::EMPTY);
         victim
     }
 
     pub fn write(&mut self, address: u64, mask: ByteMask, data: &LineData) {
         if self.soiled.len() > 2 * self.capacity {
-            self.soiled = self
-                .lines
-                .iter()
-                .filter(|(_, line)| line.dirty != 0)
-                .map(|(&at, _)| at)
-                .collect();
+            self.soiled =
+                self.lines.iter().filter(|(_, line)| line.dirty != 0).map(|(&at, _)| at).collect();
         }
         let line = &mut self.lines[&address];
         if line.dirty == 0 {

@@ -67,12 +67,9 @@ pub(crate) struct Hierarchy {
 fn pieces(address: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>, usize)> {
     let start = address as usize % LINE;
     let (line, first) = (address - start as u64, len.min(LINE - start));
-    [
-        (line, start..start + first, 0),
-        (line + LINE as u64, 0..len - first, first),
-    ]
-    .into_iter()
-    .filter(|(_, bytes, _)| !bytes.is_empty())
+    [(line, start..start + first, 0), (line + LINE as u64, 0..len - first, first)]
+        .into_iter()
+        .filter(|(_, bytes, _)| !bytes.is_empty())
 }
 
 impl Hierarchy {
@@ -90,10 +87,7 @@ impl Hierarchy {
     }
 
     fn path(&self, cu: usize, line: u64) -> Path {
-        let kind = self
-            .space
-            .at_line(line)
-            .map_or(MemoryKind::Device, |(region, _)| region.kind);
+        let kind = self.space.at_line(line).map_or(MemoryKind::Device, |(region, _)| region.kind);
         Path { cu, line, kind }
     }
 
@@ -151,11 +145,7 @@ impl Hierarchy {
         // The host's writes to device memory probe the agent's caches, so none of it is stale there.
         let probed = level == Level::Agent && path.kind == MemoryKind::Device;
         let line = self.held(level, path).map_or(Line::EMPTY, |line| *line);
-        let usable = if level < trusted || probed {
-            line.dirty
-        } else {
-            line.valid
-        };
+        let usable = if level < trusted || probed { line.dirty } else { line.valid };
         if wanted & !usable == 0 {
             return line.data;
         }
@@ -189,10 +179,7 @@ impl Hierarchy {
         access: &mut LaneAccess,
     ) {
         let start = access.address as usize % LINE;
-        let (path, word) = (
-            self.path(cu, access.address - start as u64),
-            start..start + bytes,
-        );
+        let (path, word) = (self.path(cu, access.address - start as u64), start..start + bytes);
         let mask = byte_mask(word.clone());
         let mut level = Level::Vector;
         while level < Level::shared_by(scope) {
@@ -227,9 +214,7 @@ impl Hierarchy {
         lanes: &mut [LaneAccess],
     ) {
         if let Action::Atomic(_) = action {
-            return lanes
-                .iter_mut()
-                .for_each(|lane| self.atomic(cu, action, bytes, scope, lane));
+            return lanes.iter_mut().for_each(|lane| self.atomic(cu, action, bytes, scope, lane));
         }
         let cut = |(index, lane): (usize, &LaneAccess)| {
             pieces(lane.address, bytes).map(move |piece| (index, piece))
@@ -237,9 +222,8 @@ impl Hierarchy {
         let pieces: Vec<_> = lanes.iter().enumerate().flat_map(cut).collect();
         for group in pieces.chunk_by(|(_, a), (_, b)| a.0 == b.0) {
             let path = self.path(cu, group[0].1.0);
-            let mask = group.iter().fold(0, |mask, (_, (_, bytes, _))| {
-                mask | byte_mask(bytes.clone())
-            });
+            let mask =
+                group.iter().fold(0, |mask, (_, (_, bytes, _))| mask | byte_mask(bytes.clone()));
             if action == Action::Load {
                 let data = self.read(Level::Vector, path, mask, Level::shared_by(scope));
                 for (index, (_, bytes, at)) in group {
@@ -269,9 +253,8 @@ impl Hierarchy {
 
     /// `buffer_wbl2`. Lines leave in any order.
     pub fn write_back(&mut self, cu: usize, scope: Scope) {
-        for level in [Level::L2, Level::Agent]
-            .into_iter()
-            .filter(|&level| level < Level::shared_by(scope))
+        for level in
+            [Level::L2, Level::Agent].into_iter().filter(|&level| level < Level::shared_by(scope))
         {
             let (cache, rng) = self.cache(level, cu);
             let mut lines = std::mem::take(&mut cache.soiled);
@@ -301,11 +284,7 @@ impl Hierarchy {
 
     /// A system-scope acquire on every CU.
     pub fn acquire_all(&mut self) {
-        let private = self
-            .scalar
-            .iter_mut()
-            .chain(&mut self.vector)
-            .chain(&mut self.l2);
+        let private = self.scalar.iter_mut().chain(&mut self.vector).chain(&mut self.l2);
         private.chain([&mut self.agent]).for_each(Cache::invalidate);
     }
 

@@ -103,9 +103,9 @@ impl Atomic {
             Self::FloatAdd if bytes == 8 => {
                 (f64::from_bits(old) + f64::from_bits(operand)).to_bits()
             }
-            Self::FloatAdd => (f32::from_bits(old as u32) + f32::from_bits(operand as u32))
-                .to_bits()
-                .into(),
+            Self::FloatAdd => {
+                (f32::from_bits(old as u32) + f32::from_bits(operand as u32)).to_bits().into()
+            }
         }
     }
 }

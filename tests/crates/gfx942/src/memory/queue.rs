@@ -13,12 +13,7 @@ use std::ops::Range;
 pub(crate) struct Ticket(u64);
 
 pub(crate) enum Work {
-    Access {
-        action: Action,
-        bytes: usize,
-        lanes: Vec<LaneAccess>,
-        returns: bool,
-    },
+    Access { action: Action, bytes: usize, lanes: Vec<LaneAccess>, returns: bool },
     WriteBack,
 }
 
@@ -40,10 +35,8 @@ impl Request {
 }
 
 fn spans(lanes: &[LaneAccess], bytes: usize) -> Vec<Range<u64>> {
-    let mut spans: Vec<_> = lanes
-        .iter()
-        .map(|lane| lane.address..lane.address + bytes as u64)
-        .collect();
+    let mut spans: Vec<_> =
+        lanes.iter().map(|lane| lane.address..lane.address + bytes as u64).collect();
     spans.sort_unstable_by_key(|span| span.start);
     spans.dedup_by(|next, kept| {
         let joins = next.start <= kept.end;
@@ -78,12 +71,7 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn new(cu: usize) -> Self {
-        Self {
-            cu,
-            issued: 0,
-            pending: Vec::new(),
-            answers: FxHashMap::default(),
-        }
+        Self { cu, issued: 0, pending: Vec::new(), answers: FxHashMap::default() }
     }
 
     pub fn issue(&mut self, scope: Scope, work: Work) -> Ticket {
@@ -93,19 +81,12 @@ impl Queue {
             Work::Access { lanes, bytes, .. } => spans(lanes, *bytes),
             Work::WriteBack => Vec::new(),
         };
-        self.pending.push(Request {
-            ticket,
-            scope,
-            work,
-            spans,
-        });
+        self.pending.push(Request { ticket, scope, work, spans });
         ticket
     }
 
     fn position(&self, ticket: Ticket) -> Option<usize> {
-        self.pending
-            .binary_search_by_key(&ticket, |request| request.ticket)
-            .ok()
+        self.pending.binary_search_by_key(&ticket, |request| request.ticket).ok()
     }
 
     pub fn is_pending(&self, ticket: Ticket) -> bool {
@@ -118,20 +99,13 @@ impl Queue {
             return;
         };
         let request = self.pending.remove(index);
-        let earlier = self.pending[..index]
-            .iter()
-            .filter(|earlier| request.must_follow(earlier));
+        let earlier = self.pending[..index].iter().filter(|earlier| request.must_follow(earlier));
         for earlier in earlier.map(|earlier| earlier.ticket).collect::<Vec<_>>() {
             self.perform(earlier, memory);
         }
         match request.work {
             Work::WriteBack => memory.write_back(self.cu, request.scope),
-            Work::Access {
-                action,
-                bytes,
-                mut lanes,
-                returns,
-            } => {
+            Work::Access { action, bytes, mut lanes, returns } => {
                 memory.access(self.cu, action, bytes, request.scope, &mut lanes);
                 if returns {
                     self.answers.insert(ticket, lanes);

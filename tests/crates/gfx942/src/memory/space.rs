@@ -35,11 +35,7 @@ impl AddressSpace {
     pub fn new(device: u8) -> Self {
         // Far from where Linux puts a process's heap and mappings, and apart for each device.
         let next = (0x10 + u64::from(device % 32)) << 41;
-        Self {
-            regions: Vec::new(),
-            next,
-            watches: Vec::new(),
-        }
+        Self { regions: Vec::new(), next, watches: Vec::new() }
     }
 
     /// Picks addresses for `len` bytes that start `offset` into a page, and has `create` back them.
@@ -53,27 +49,19 @@ impl AddressSpace {
         let address = self.next + offset % PAGE;
         self.next = (address + len as u64).next_multiple_of(PAGE) + PAGE;
         let buffer = create(address);
-        self.regions.push(Region {
-            buffer: buffer.clone(),
-            kind,
-        });
+        self.regions.push(Region { buffer: buffer.clone(), kind });
         buffer
     }
 
     pub fn remove(&mut self, address: u64) -> Option<Region> {
-        let index = self
-            .regions
-            .iter()
-            .position(|region| region.buffer.address() == address)?;
+        let index = self.regions.iter().position(|region| region.buffer.address() == address)?;
         Some(self.regions.remove(index))
     }
 
     /// The first region that ends after `address`.
     fn after(&self, address: u64) -> Option<&Region> {
-        self.regions.get(
-            self.regions
-                .partition_point(|region| region.buffer.range().end <= address),
-        )
+        self.regions
+            .get(self.regions.partition_point(|region| region.buffer.range().end <= address))
     }
 
     /// The region that holds all `len` bytes at `address`.
@@ -142,9 +130,7 @@ impl AddressSpace {
     }
 
     pub fn is_watched(&self, address: u64, len: usize) -> bool {
-        self.watches
-            .iter()
-            .any(|(range, _)| overlaps(range, address, len))
+        self.watches.iter().any(|(range, _)| overlaps(range, address, len))
     }
 
     fn notify(&mut self, address: u64, len: usize) {

@@ -74,19 +74,13 @@ fn check<T: Number>(ty: &str, cases: &[Case<T>]) {
     let (module, input) = (gpu.load(&code), gpu.upload(MemoryKind::Device, &inputs));
     let all = ELEMENTS as u32;
     for (index, (expression, function)) in cases.iter().enumerate() {
-        for (way, blocks, threads) in [
-            ("lanes", all / 64, 64),
-            ("uniform", all, 1),
-            ("fours", all / 256, 64),
-        ] {
+        for (way, blocks, threads) in
+            [("lanes", all / 64, 64), ("uniform", all, 1), ("fours", all / 256, 64)]
+        {
             let output = gpu.allocate(MemoryKind::Device, ELEMENTS * size_of::<T>());
             let launch = Launch::new(&module, &format!("{way}_{index}"), blocks, threads);
-            let launch = launch
-                .argument(output.address())
-                .argument(input.address())
-                .argument(all);
-            gpu.run(launch)
-                .unwrap_or_else(|error| panic!("{ty} `{expression}`: {error}"));
+            let launch = launch.argument(output.address()).argument(input.address()).argument(all);
+            gpu.run(launch).unwrap_or_else(|error| panic!("{ty} `{expression}`: {error}"));
             for (element, got) in output.to_vec::<T>().into_iter().enumerate() {
                 let [a, b, c] = [0, 1, 2].map(|source| inputs[source * ELEMENTS + element]);
                 let wanted = function(a, b, c);

@@ -9,14 +9,10 @@ use wavebell_gfx942::{CodeObject, LoadError};
 fn compare_names(tools: &Toolchain, code: &CodeObject) -> BTreeSet<String> {
     let listing: HashMap<_, _> = tools.disassemble(code.bytes(), None).into_iter().collect();
     let mut agreed = BTreeSet::new();
-    for instruction in code
-        .instructions()
-        .iter()
-        .filter(|instruction| instruction.unmodelled().is_none())
+    for instruction in
+        code.instructions().iter().filter(|instruction| instruction.unmodelled().is_none())
     {
-        let Some(text) = listing
-            .get(&instruction.address())
-            .filter(|text| !text.starts_with('.'))
+        let Some(text) = listing.get(&instruction.address()).filter(|text| !text.starts_with('.'))
         else {
             continue;
         };
@@ -25,12 +21,7 @@ fn compare_names(tools: &Toolchain, code: &CodeObject) -> BTreeSet<String> {
             .iter()
             .find_map(|suffix| name.strip_suffix(suffix))
             .unwrap_or(name);
-        assert_eq!(
-            instruction.mnemonic(),
-            name,
-            "at {:#x}",
-            instruction.address()
-        );
+        assert_eq!(instruction.mnemonic(), name, "at {:#x}", instruction.address());
         agreed.insert(name.to_owned());
     }
     agreed
@@ -39,13 +30,10 @@ fn compare_names(tools: &Toolchain, code: &CodeObject) -> BTreeSet<String> {
 /// Checks that all of a compiler's output is modelled, and named as LLVM names it.
 pub fn assert_names_match_llvm(tools: &Toolchain, code: &CodeObject) {
     let listing: HashMap<_, _> = tools.disassemble(code.bytes(), None).into_iter().collect();
-    let missing = code
-        .instructions()
-        .iter()
-        .filter(|instruction| instruction.unmodelled().is_some());
-    let missing: BTreeSet<_> = missing
-        .map(|instruction| listing.get(&instruction.address()))
-        .collect();
+    let missing =
+        code.instructions().iter().filter(|instruction| instruction.unmodelled().is_some());
+    let missing: BTreeSet<_> =
+        missing.map(|instruction| listing.get(&instruction.address())).collect();
     assert!(missing.is_empty(), "not modelled: {missing:#?}");
     assert!(compare_names(tools, code).contains("s_endpgm"));
 }
@@ -86,14 +74,9 @@ fn every_opcode_in_the_tables_has_llvms_name() {
     }
     let code = crate::assemble(&tools, &body);
     let agreed = compare_names(&tools, &code);
-    let known = code
-        .instructions()
-        .iter()
-        .filter(|instruction| instruction.unmodelled().is_none());
-    let unchecked: BTreeSet<_> = known
-        .map(|known| known.mnemonic())
-        .filter(|name| !agreed.contains(*name))
-        .collect();
+    let known = code.instructions().iter().filter(|instruction| instruction.unmodelled().is_none());
+    let unchecked: BTreeSet<_> =
+        known.map(|known| known.mnemonic()).filter(|name| !agreed.contains(*name)).collect();
     assert!(unchecked.is_empty(), "LLVM does not know {unchecked:?}");
     assert!(agreed.len() > 600, "only {} mnemonics", agreed.len());
 }
@@ -104,18 +87,12 @@ fn patching_replaces_whole_instructions_and_nothing_else() {
         return;
     };
     let code = crate::assemble(&tools, "buffer_wbl2 sc1\nbuffer_inv sc1");
-    let patched = code.without(
-        code.instructions()
-            .iter()
-            .filter(|found| found.mnemonic() == "buffer_wbl2"),
-    );
+    let patched =
+        code.without(code.instructions().iter().filter(|found| found.mnemonic() == "buffer_wbl2"));
     let listing = tools.disassemble(patched.bytes(), Some("test"));
     let tail: Vec<_> = listing[4..].iter().map(|(_, text)| text.as_str()).collect();
     assert_eq!(tail, ["s_nop 0", "s_nop 0", "buffer_inv sc1", "s_endpgm"]);
-    assert_eq!(
-        patched.instructions_of("test").unwrap().len(),
-        listing.len()
-    );
+    assert_eq!(patched.instructions_of("test").unwrap().len(), listing.len());
 }
 
 #[test]
@@ -127,10 +104,7 @@ fn code_for_another_gpu_is_refused() {
     const E_FLAGS: usize = 48;
     const GFX90A: u8 = 0x3f;
     bytes[E_FLAGS] = GFX90A;
-    assert!(matches!(
-        CodeObject::parse(&bytes),
-        Err(LoadError::Target { .. })
-    ));
+    assert!(matches!(CodeObject::parse(&bytes), Err(LoadError::Target { .. })));
 }
 
 #[test]

@@ -5,18 +5,11 @@ use wavebell_gfx942::{Config, Counts, Error, Fault, Gpu, Launch, MemoryKind, Rou
 
 /// Runs one wave over 256 bytes whose last 8 are watched.
 fn run(tools: &Toolchain, body: &str) -> Result<Counts, Error> {
-    let mut gpu = Gpu::new(Config {
-        instruction_limit: Some(10_000),
-        ..Config::seeded(1)
-    });
-    let (module, memory) = (
-        gpu.load(&crate::assemble(tools, body)),
-        gpu.allocate(MemoryKind::Device, 256),
-    );
+    let mut gpu = Gpu::new(Config { instruction_limit: Some(10_000), ..Config::seeded(1) });
+    let (module, memory) =
+        (gpu.load(&crate::assemble(tools, body)), gpu.allocate(MemoryKind::Device, 256));
     gpu.watch(memory.address() + 248..memory.address() + 256, |_| {});
-    Ok(gpu
-        .run(Launch::new(&module, "test", 1, 64).argument(memory.address()))?
-        .total())
+    Ok(gpu.run(Launch::new(&module, "test", 1, 64).argument(memory.address()))?.total())
 }
 
 fn fault(tools: &Toolchain, body: &str) -> Option<Fault> {
@@ -66,10 +59,7 @@ fn accesses_stay_inside_their_memory() {
         ("ds_write_b32 v1, v2 offset:252", false),
         ("ds_write_b32 v1, v2 offset:256", true),
         ("scratch_store_dword v1, v2, off", true),
-        (
-            "s_mov_b64 exec, 0\nglobal_store_dword v1, v2, s[0:1] offset:999",
-            false,
-        ),
+        ("s_mov_b64 exec, 0\nglobal_store_dword v1, v2, s[0:1] offset:999", false),
     ] {
         assert_eq!(
             fault(&tools, body).map(|fault| matches!(fault, Fault::OutOfBounds { .. })),
@@ -88,21 +78,12 @@ fn what_is_not_modelled_is_named() {
     };
     for (body, named) in [
         ("v_sin_f32 v3, v2", "VOP1 opcode 41 [0x02,0x53,0x06,0x7e]"),
-        (
-            "v_mul_f32_e64 v3, v2, v2 mul:2",
-            "v_mul_f32 with an output modifier",
-        ),
-        (
-            "v_mad_u32_u24 v3, v2, v2, v2 clamp",
-            "v_mad_u32_u24 with clamp",
-        ),
+        ("v_mul_f32_e64 v3, v2, v2 mul:2", "v_mul_f32 with an output modifier"),
+        ("v_mad_u32_u24 v3, v2, v2, v2 clamp", "v_mad_u32_u24 with clamp"),
         ("s_mov_b32 s4, ttmp0", "scalar register 108"),
     ] {
         let message = run(&tools, body).unwrap_err().to_string();
-        assert!(
-            message.contains(named) && message.contains("of test"),
-            "{message}"
-        );
+        assert!(message.contains(named) && message.contains("of test"), "{message}");
     }
 }
 
@@ -112,14 +93,8 @@ fn traps_wild_jumps_and_endless_loops_end_the_launch() {
         return;
     };
     assert_eq!(fault(&tools, "s_trap 2"), Some(Fault::Trap));
-    assert!(matches!(
-        fault(&tools, "s_setpc_b64 s[0:1]"),
-        Some(Fault::NoInstruction(_))
-    ));
-    assert_eq!(
-        fault(&tools, "again: s_sleep 1\ns_branch again"),
-        Some(Fault::InstructionLimit)
-    );
+    assert!(matches!(fault(&tools, "s_setpc_b64 s[0:1]"), Some(Fault::NoInstruction(_))));
+    assert_eq!(fault(&tools, "again: s_sleep 1\ns_branch again"), Some(Fault::InstructionLimit));
 }
 
 #[test]
@@ -130,10 +105,7 @@ fn a_launch_must_suit_its_kernel() {
     let mut gpu = Gpu::new(Config::seeded(1));
     let module = gpu.load(&crate::assemble(&tools, ""));
     let launch = |name, blocks, threads| Launch::new(&module, name, blocks, threads);
-    assert!(matches!(
-        gpu.run(launch("other", 1, 1)),
-        Err(Error::NoKernel(_))
-    ));
+    assert!(matches!(gpu.run(launch("other", 1, 1)), Err(Error::NoKernel(_))));
     let mut too_much_lds = launch("test", 1, 1).argument(0_u64);
     too_much_lds.dynamic_lds = 64 << 10;
     let wrong_size = launch("test", 1, 1).argument(0_u32);
@@ -142,13 +114,7 @@ fn a_launch_must_suit_its_kernel() {
     for bad in [too_much_lds, wrong_size, no_blocks, too_wide] {
         assert!(matches!(gpu.run(bad), Err(Error::Refused { .. })));
     }
-    assert_eq!(
-        gpu.run(launch("test", 3, 1024).argument(0_u64))
-            .unwrap()
-            .waves
-            .len(),
-        48
-    );
+    assert_eq!(gpu.run(launch("test", 3, 1024).argument(0_u64)).unwrap().waves.len(), 48);
 }
 
 #[test]
@@ -179,10 +145,7 @@ fn counts_follow_the_chain_of_waits() {
         invalidates: 1,
         watched_stores: 2,
         most_lanes_in_watched_store: 3,
-        round_trips_before_watched_store: Some(RoundTrips {
-            vector: 2,
-            with_scalar: 3,
-        }),
+        round_trips_before_watched_store: Some(RoundTrips { vector: 2, with_scalar: 3 }),
     };
     assert_eq!(run(&tools, body).unwrap(), expected);
 }

@@ -33,15 +33,7 @@ fn across_xcds(code: &CodeObject, seed: u64) -> u32 {
 }
 
 fn across_cus(code: &CodeObject, seed: u64) -> u32 {
-    within_gpu(
-        code,
-        Config {
-            xcds: 1,
-            ..Config::seeded(seed)
-        },
-        2,
-        1,
-    )
+    within_gpu(code, Config { xcds: 1, ..Config::seeded(seed) }, 2, 1)
 }
 
 fn across_waves(code: &CodeObject, seed: u64) -> u32 {
@@ -51,14 +43,9 @@ fn across_waves(code: &CodeObject, seed: u64) -> u32 {
 /// The host reads the data the moment that the flag reaches memory.
 fn to_host(code: &CodeObject, seed: u64) -> u32 {
     let (mut gpu, memory, launch) = set_up(code, Config::seeded(seed), 2, 1);
-    let (seen, flag) = (
-        Arc::new(AtomicU32::new(u32::MAX)),
-        memory.address() + FLAG as u64,
-    );
+    let (seen, flag) = (Arc::new(AtomicU32::new(u32::MAX)), memory.address() + FLAG as u64);
     let host = seen.clone();
-    gpu.watch(flag..flag + 4, move |_| {
-        _ = host.fetch_min(memory.read(DATA), Relaxed)
-    });
+    gpu.watch(flag..flag + 4, move |_| _ = host.fetch_min(memory.read(DATA), Relaxed));
     gpu.run(launch).unwrap();
     seen.load(Relaxed)
 }
@@ -87,22 +74,14 @@ fn check(program: &str, scenario: Scenario) {
                 (_, weak) if weakened == Some(index) => weak.to_owned(),
                 (strong, _) => strong.to_owned(),
             };
-        let code = crate::assemble(
-            &tools,
-            &pieces.iter().enumerate().map(choose).collect::<String>(),
-        );
-        (0..SEEDS)
-            .filter(|&seed| scenario(&code, seed) != 1)
-            .count()
+        let code =
+            crate::assemble(&tools, &pieces.iter().enumerate().map(choose).collect::<String>());
+        (0..SEEDS).filter(|&seed| scenario(&code, seed) != 1).count()
     };
     assert_eq!(stale_seeds(None), 0, "the correct program saw stale data");
     assert!(pieces.len() > 1);
     for index in (1..pieces.len()).step_by(2) {
-        assert!(
-            stale_seeds(Some(index)) > 0,
-            "no seed needs `{}`",
-            pieces[index]
-        );
+        assert!(stale_seeds(Some(index)) > 0, "no seed needs `{}`", pieces[index]);
     }
 }
 
@@ -177,10 +156,7 @@ fn a_publishers_write_back_does_not_cover_another_xcd() {
 
 #[test]
 fn an_acquire_from_the_host_needs_a_system_invalidate() {
-    check(
-        &reader("sc0 sc1", "{buffer_inv sc0 sc1|buffer_inv sc1}", ""),
-        from_host,
-    );
+    check(&reader("sc0 sc1", "{buffer_inv sc0 sc1|buffer_inv sc1}", ""), from_host);
 }
 
 #[test]
@@ -195,13 +171,7 @@ fn a_message_between_xcds_needs_both_fences() {
         {buffer_wbl2 sc1}
         {s_waitcnt vmcnt(0)}
         global_store_dword v1, v2, s[0:1] offset:128 sc1";
-    check(
-        &pair(
-            writer,
-            &reader("sc1", "{buffer_inv sc1|buffer_inv sc0}", ""),
-        ),
-        across_xcds,
-    );
+    check(&pair(writer, &reader("sc1", "{buffer_inv sc1|buffer_inv sc0}", "")), across_xcds);
 }
 
 #[test]
@@ -210,10 +180,7 @@ fn cus_that_share_an_l2_still_have_their_own_vector_caches() {
         global_store_dword v1, v2, s[0:1]
         {s_waitcnt vmcnt(0)}
         global_store_dword v1, v2, s[0:1] offset:128 sc1";
-    check(
-        &pair(writer, &reader("sc1", "{buffer_inv sc0}", "")),
-        across_cus,
-    );
+    check(&pair(writer, &reader("sc1", "{buffer_inv sc0}", "")), across_cus);
 }
 
 #[test]
@@ -314,11 +281,7 @@ fn a_launch_acquires_at_its_start_and_releases_at_its_end() {
         return;
     };
     let copy = "global_load_dword v3, v1, s[0:1]\ns_waitcnt vmcnt(0)\nglobal_store_dword v1, v3, s[0:1] offset:256";
-    let one_cu = Config {
-        xcds: 1,
-        cus_per_xcd: 1,
-        ..Config::seeded(1)
-    };
+    let one_cu = Config { xcds: 1, cus_per_xcd: 1, ..Config::seeded(1) };
     let (mut gpu, memory, launch) = set_up(&crate::assemble(&tools, copy), one_cu, 1, 1);
     for round in 1..4_u32 {
         memory.write(DATA, round);

@@ -15,13 +15,7 @@ fn compile(tools: &Toolchain, source: &str, optimisation: &str) -> CodeObject {
     tools.compile(
         "hip",
         &source,
-        &[
-            optimisation,
-            "-nogpuinc",
-            "-std=c++20",
-            "-ffp-contract=off",
-            "-fwrapv",
-        ],
+        &[optimisation, "-nogpuinc", "-std=c++20", "-ffp-contract=off", "-fwrapv"],
     )
 }
 

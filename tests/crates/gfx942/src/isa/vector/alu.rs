@@ -19,10 +19,7 @@ pub(crate) struct Lanes {
 
 impl Default for Lanes {
     fn default() -> Self {
-        Self {
-            input: [[0; LANES]; SOURCES],
-            output: [0; LANES],
-        }
+        Self { input: [[0; LANES]; SOURCES], output: [0; LANES] }
     }
 }
 

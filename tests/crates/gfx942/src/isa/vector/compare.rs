@@ -14,18 +14,15 @@ const FLOAT_NAMES: [&str; 16] = [
 /// The opcode's low bits list the outcomes that pass: less, equal, greater and unordered.
 fn ordered<T: Input + PartialOrd>(opcode: u32, names: &[&str], suffix: &str) -> Alu {
     let passing = opcode as usize % names.len();
-    op(
-        format!("v_cmp_{}_{suffix}", names[passing]),
-        move |a: T, b: T| {
-            let outcome = match a.partial_cmp(&b) {
-                Some(Ordering::Less) => 1,
-                Some(Ordering::Equal) => 2,
-                Some(Ordering::Greater) => 4,
-                None => 8,
-            };
-            passing & outcome != 0
-        },
-    )
+    op(format!("v_cmp_{}_{suffix}", names[passing]), move |a: T, b: T| {
+        let outcome = match a.partial_cmp(&b) {
+            Some(Ordering::Less) => 1,
+            Some(Ordering::Equal) => 2,
+            Some(Ordering::Greater) => 4,
+            None => 8,
+        };
+        passing & outcome != 0
+    })
 }
 
 /// The mask's bits are: signalling NaN, quiet NaN, then the classes from -infinity to +infinity.
@@ -37,23 +34,15 @@ fn in_class(category: FpCategory, negative: bool, quiet: bool, mask: u32) -> boo
         FpCategory::Normal => 2,
         FpCategory::Infinite => 3,
     };
-    mask >> (if negative {
-        5 - from_zero
-    } else {
-        6 + from_zero
-    }) & 1
-        != 0
+    mask >> (if negative { 5 - from_zero } else { 6 + from_zero }) & 1 != 0
 }
 
 macro_rules! class {
     ($float:ident) => {
-        op(
-            concat!("v_cmp_class_", stringify!($float)),
-            |a: $float, mask: u32| {
-                let quiet = a.to_bits() >> ($float::MANTISSA_DIGITS - 2) & 1 != 0;
-                in_class(a.classify(), a.is_sign_negative(), quiet, mask)
-            },
-        )
+        op(concat!("v_cmp_class_", stringify!($float)), |a: $float, mask: u32| {
+            let quiet = a.to_bits() >> ($float::MANTISSA_DIGITS - 2) & 1 != 0;
+            in_class(a.classify(), a.is_sign_negative(), quiet, mask)
+        })
     };
 }
 

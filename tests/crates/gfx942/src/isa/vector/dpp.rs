@@ -14,11 +14,7 @@ pub(crate) struct Dpp {
 impl Dpp {
     pub(super) fn decode(word: Word) -> Result<Self, Unmodelled> {
         let control = word.bits(48, 40) as usize;
-        let mut dpp = Self {
-            from: [None; LANES],
-            enabled: 0,
-            zero_fill: word.bit(51),
-        };
+        let mut dpp = Self { from: [None; LANES], enabled: 0, zero_fill: word.bit(51) };
         for lane in 0..LANES {
             let (row, column, count) = (lane & !15, lane & 15, control & 15);
             let from = match control {

@@ -32,16 +32,7 @@ fn short(word: Word, opcode: u32, uses: &mut RegisterSet) -> Option<Decoded> {
         Some(0) => return Some(Ok(("v_nop".into(), Op::Nop))),
         Some(2) => {
             let from = uses.vgprs(from?, 1);
-            let read = |to| {
-                (
-                    "v_readfirstlane_b32".into(),
-                    Op::ReadLane {
-                        to,
-                        from,
-                        lane: None,
-                    },
-                )
-            };
+            let read = |to| ("v_readfirstlane_b32".into(), Op::ReadLane { to, from, lane: None });
             return Some(uses.sgprs(vgpr, 1).map(read));
         }
         Some(81) => {
@@ -50,22 +41,13 @@ fn short(word: Word, opcode: u32, uses: &mut RegisterSet) -> Option<Decoded> {
         }
         Some(82) => {
             let bank = u32::from(FIRST_AGPR);
-            return Some(packed::copy(
-                "v_accvgpr_mov_b32",
-                vgpr + bank,
-                256 + from? + bank,
-                uses,
-            ));
+            return Some(packed::copy("v_accvgpr_mov_b32", vgpr + bank, 256 + from? + bank, uses));
         }
         _ => {}
     }
     let alu = lookup(opcode, first == SDWA && word.bit(45))?;
     let fields = vec![Field::plain(first), Field::plain(256 + word.bits(16, 9))];
-    let mut form = Form {
-        fields,
-        vgpr,
-        ..Form::default()
-    };
+    let mut form = Form { fields, vgpr, ..Form::default() };
     let extended = match first {
         SDWA => sub_dword(word, opcode < VOP2, &mut form),
         DPP => cross_lane(word, &mut form),
@@ -82,10 +64,7 @@ fn short(word: Word, opcode: u32, uses: &mut RegisterSet) -> Option<Decoded> {
 
 fn selection(select: u32) -> Result<Option<Part>, Unmodelled> {
     match select {
-        0..=3 => Ok(Some(Part {
-            shift: select * 8,
-            bits: 8,
-        })),
+        0..=3 => Ok(Some(Part { shift: select * 8, bits: 8 })),
         4 | 5 => Ok(Some(Part::half(select == 5))),
         6 => Ok(None),
         _ => Err(format!("SDWA selector {select}")),
@@ -95,11 +74,7 @@ fn selection(select: u32) -> Result<Option<Part>, Unmodelled> {
 fn sub_dword(word: Word, compares: bool, form: &mut Form) -> Result<(), Unmodelled> {
     let registers = [(word.bits(39, 32), 48), (word.bits(16, 9), 56)];
     for (field, (register, at)) in form.fields.iter_mut().zip(registers) {
-        field.code = if word.bit(at + 7) {
-            register
-        } else {
-            256 + register
-        };
+        field.code = if word.bit(at + 7) { register } else { 256 + register };
         field.modifiers = Modifiers {
             part: selection(word.bits(at + 2, at))?,
             sign_extend: word.bit(at + 3),
@@ -148,11 +123,7 @@ pub(in crate::isa) fn decode_long(word: Word, uses: &mut RegisterSet) -> Decoded
     let alu = lookup(opcode, clamp).ok_or_else(|| unknown("VOP3", opcode))?;
     // With both a value and a carry to write, the carry's register takes the place of abs and op_sel.
     let carries = alu.flag && alu.result.is_some();
-    let (abs, op_sel) = if carries {
-        (0, 0)
-    } else {
-        (word.bits(10, 8), word.bits(14, 11))
-    };
+    let (abs, op_sel) = if carries { (0, 0) } else { (word.bits(10, 8), word.bits(14, 11)) };
     let selects = opcode >= FIRST_WITH_OP_SEL;
     let is_half = |ty: Option<Type>| selects && ty.is_some_and(|ty| ty.bits() == 16);
     let types = |index: usize| alu.sources.get(index).map(|source| source.0);
@@ -189,22 +160,11 @@ fn one_lane(word: Word, uses: &mut RegisterSet) -> Decoded {
     let to = word.bits(7, 0);
     match (word.bits(25, 16), from, lane) {
         (649, Operand::Vgpr(from), Operand::Sgpr(_) | Operand::Constant(_)) => {
-            let read = Op::ReadLane {
-                to: uses.sgprs(to, 1)?,
-                from,
-                lane: Some(lane),
-            };
+            let read = Op::ReadLane { to: uses.sgprs(to, 1)?, from, lane: Some(lane) };
             Ok(("v_readlane_b32".into(), read))
         }
         (650, Operand::Sgpr(_) | Operand::Constant(_), Operand::Sgpr(_) | Operand::Constant(_)) => {
-            Ok((
-                "v_writelane_b32".into(),
-                Op::WriteLane {
-                    to: uses.vgprs(to, 1),
-                    from,
-                    lane,
-                },
-            ))
+            Ok(("v_writelane_b32".into(), Op::WriteLane { to: uses.vgprs(to, 1), from, lane }))
         }
         (opcode, ..) => Err(format!("{} with these operands", unknown("VOP3", opcode))),
     }

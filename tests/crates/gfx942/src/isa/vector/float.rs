@@ -90,11 +90,7 @@ fn scale<T: Float>(value: T, exponent: i32) -> T {
 }
 
 fn split(value: f64) -> (f64, i32) {
-    if value.is_finite() {
-        libm::frexp(value)
-    } else {
-        (value, 0)
-    }
+    if value.is_finite() { libm::frexp(value) } else { (value, 0) }
 }
 
 fn is_denormal<T: Float>(value: f64) -> bool {
@@ -111,27 +107,17 @@ struct Division {
     tiny_numerator: f64,
 }
 
-const SINGLE: Division = Division {
-    step: 64,
-    huge_quotient: 96,
-    tiny_numerator: f32::from_bits(24 << 23) as f64,
-};
-const DOUBLE: Division = Division {
-    step: 128,
-    huge_quotient: 768,
-    tiny_numerator: f64::from_bits(54 << 52),
-};
+const SINGLE: Division =
+    Division { step: 64, huge_quotient: 96, tiny_numerator: f32::from_bits(24 << 23) as f64 };
+const DOUBLE: Division =
+    Division { step: 128, huge_quotient: 768, tiny_numerator: f64::from_bits(54 << 52) };
 
 impl Division {
     /// Scales one operand away from the ends of the range; the flag says the quotient needs undoing.
     fn scale<T: Float>(&self, value: T, denominator: T, numerator: T) -> (T, bool) {
         let (x, d, n) = (value.into(), denominator.into(), numerator.into());
         let by = |applies: bool, exponent| {
-            if applies {
-                scale(value, exponent)
-            } else {
-                value
-            }
+            if applies { scale(value, exponent) } else { value }
         };
         let exponent = |of: f64| split(of.abs().max(T::MIN_NORMAL / 2.0)).1;
         if d == 0.0 || n == 0.0 {
@@ -156,11 +142,7 @@ impl Division {
         if !scaled {
             return fused;
         }
-        let step = if quotient.abs() >= 1.0 {
-            self.step
-        } else {
-            -self.step
-        };
+        let step = if quotient.abs() >= 1.0 { self.step } else { -self.step };
         T::round(libm::scalbn(a.mul_add(b, quotient), step))
     }
 }

@@ -21,24 +21,16 @@ fn median<T: Ord + Copy>(a: T, b: T, c: T) -> T {
 
 fn permute_bytes(high: u32, low: u32, selectors: u32) -> u32 {
     let bytes = pair(high, low).to_le_bytes();
-    u32::from_le_bytes(
-        selectors
-            .to_le_bytes()
-            .map(|selector| match usize::from(selector) {
-                index @ 0..=7 => bytes[index],
-                sign @ 8..=11 => (bytes[(sign - 8) * 2 + 1] as i8 >> 7) as u8,
-                12 => 0,
-                _ => 0xff,
-            }),
-    )
+    u32::from_le_bytes(selectors.to_le_bytes().map(|selector| match usize::from(selector) {
+        index @ 0..=7 => bytes[index],
+        sign @ 8..=11 => (bytes[(sign - 8) * 2 + 1] as i8 >> 7) as u8,
+        12 => 0,
+        _ => 0xff,
+    }))
 }
 
 fn over_bytes(a: u32, b: u32, start: u32, term: fn(u8, u8) -> u32) -> u32 {
-    let terms = a
-        .to_le_bytes()
-        .into_iter()
-        .zip(b.to_le_bytes())
-        .map(|(a, b)| term(a, b));
+    let terms = a.to_le_bytes().into_iter().zip(b.to_le_bytes()).map(|(a, b)| term(a, b));
     terms.fold(start, u32::wrapping_add)
 }
 
@@ -175,13 +167,9 @@ pub(super) fn saturating(opcode: u32) -> Option<Alu> {
 /// The byte dot products, by their VOP3P opcode.
 pub(super) fn dot_product(opcode: u32) -> Option<Alu> {
     let (name, term): (_, fn(u8, u8) -> u32) = match opcode {
-        40 => ("v_dot4_i32_i8", |a, b| {
-            (i32::from(a as i8) * i32::from(b as i8)) as u32
-        }),
+        40 => ("v_dot4_i32_i8", |a, b| (i32::from(a as i8) * i32::from(b as i8)) as u32),
         41 => ("v_dot4_u32_u8", |a, b| u32::from(a) * u32::from(b)),
         _ => return None,
     };
-    Some(op(name, move |a: u32, b: u32, c: u32| {
-        over_bytes(a, b, c, term)
-    }))
+    Some(op(name, move |a: u32, b: u32, c: u32| over_bytes(a, b, c, term)))
 }

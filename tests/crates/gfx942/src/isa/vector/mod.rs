@@ -28,10 +28,7 @@ pub(crate) struct Part {
 
 impl Part {
     fn half(high: bool) -> Self {
-        Self {
-            shift: 16 * u32::from(high),
-            bits: 16,
-        }
+        Self { shift: 16 * u32::from(high), bits: 16 }
     }
 
     pub fn mask(self) -> u64 {
@@ -52,11 +49,7 @@ pub(crate) struct Modifiers {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Source {
-    Value {
-        operand: Operand,
-        ty: Type,
-        modifiers: Modifiers,
-    },
+    Value { operand: Operand, ty: Type, modifiers: Modifiers },
     Mask(Operand),
     Lane,
 }
@@ -99,10 +92,7 @@ struct Field {
 
 impl Field {
     fn plain(code: u32) -> Self {
-        Self {
-            code,
-            modifiers: Modifiers::default(),
-        }
+        Self { code, modifiers: Modifiers::default() }
     }
 }
 
@@ -147,17 +137,10 @@ impl Form {
                 Origin::Field => fields.next().ok_or("too few source fields")?,
             };
             let constant_type = if modifiers.widen { Type::F16 } else { ty };
-            match (
-                origin,
-                Operand::decode(code, constant_type, self.literal, uses)?,
-            ) {
+            match (origin, Operand::decode(code, constant_type, self.literal, uses)?) {
                 (Origin::Mask, Operand::Vgpr(_)) => Err("a vector register as a lane mask".into()),
                 (Origin::Mask, operand) => Ok(Source::Mask(operand)),
-                (_, operand) => Ok(Source::Value {
-                    operand,
-                    ty,
-                    modifiers,
-                }),
+                (_, operand) => Ok(Source::Value { operand, ty, modifiers }),
             }
         };
         alu.sources.iter().map(bind).collect()
@@ -173,36 +156,18 @@ impl Form {
         if self.clamp && !float && integer::saturating(opcode).is_none() {
             return Err(format!("{name} with clamp"));
         }
-        let mut sources = |fields| {
-            self.sources(&alu, fields, uses)
-                .map_err(|why| format!("{name} with {why}"))
-        };
-        let (sources, upper) = (
-            sources(&self.fields)?,
-            self.upper.as_deref().map(sources).transpose()?,
-        );
+        let mut sources =
+            |fields| self.sources(&alu, fields, uses).map_err(|why| format!("{name} with {why}"));
+        let (sources, upper) =
+            (sources(&self.fields)?, self.upper.as_deref().map(sources).transpose()?);
         let target = alu.result.map(|ty| {
             let bits = ty.bits() << u32::from(upper.is_some());
             let vgpr = uses.vgprs(self.vgpr, bits.div_ceil(32) as u16);
-            Target {
-                vgpr,
-                ty,
-                part: self.part,
-                clamp: self.clamp && float,
-            }
+            Target { vgpr, ty, part: self.part, clamp: self.clamp && float }
         });
-        let flags = alu
-            .flag
-            .then(|| uses.sgprs(self.flags.unwrap_or(VCC.into()), 2))
-            .transpose()?;
-        let valu = Valu {
-            body: alu.body,
-            sources,
-            upper,
-            dpp: self.dpp,
-            target,
-            flags,
-        };
+        let flags =
+            alu.flag.then(|| uses.sgprs(self.flags.unwrap_or(VCC.into()), 2)).transpose()?;
+        let valu = Valu { body: alu.body, sources, upper, dpp: self.dpp, target, flags };
         Ok((alu.name, Op::Vector(Box::new(valu))))
     }
 }

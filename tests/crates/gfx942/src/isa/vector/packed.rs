@@ -39,11 +39,7 @@ fn halves_of(opcode: u32) -> Option<(&'static str, u32)> {
 
 /// A move under another name; `to` is a register number and `from` a source code.
 pub(super) fn copy(name: &str, to: u32, from: u32, uses: &mut RegisterSet) -> Decoded {
-    let form = Form {
-        fields: vec![Field::plain(from)],
-        vgpr: to,
-        ..Form::default()
-    };
+    let form = Form { fields: vec![Field::plain(from)], vgpr: to, ..Form::default() };
     form.bind(MOVE, op(name, |a: u32| a), uses)
 }
 
@@ -60,11 +56,7 @@ fn upper_word(code: u32) -> u32 {
 
 pub(super) fn decode(word: Word, uses: &mut RegisterSet) -> Decoded {
     let (opcode, codes, bank) = (word.bits(22, 16), source_codes(word), u32::from(FIRST_AGPR));
-    let mut form = Form {
-        vgpr: word.bits(7, 0),
-        clamp: word.bit(15),
-        ..Form::default()
-    };
+    let mut form = Form { vgpr: word.bits(7, 0), clamp: word.bit(15), ..Form::default() };
     let bits = |positions: [u32; 3]| positions.map(|position| word.bit(position));
     let (select, select_high) = (bits([11, 12, 13]), bits([59, 60, 14]));
     let (neg, neg_high) = (bits([61, 62, 63]), bits([8, 9, 10]));
@@ -81,13 +73,7 @@ pub(super) fn decode(word: Word, uses: &mut RegisterSet) -> Decoded {
                 let (abs, neg) = (neg_high[index], neg[index]);
                 Field {
                     code: codes[index],
-                    modifiers: Modifiers {
-                        part,
-                        widen,
-                        abs,
-                        neg,
-                        sign_extend: false,
-                    },
+                    modifiers: Modifiers { part, widen, abs, neg, sign_extend: false },
                 }
             };
             form.fields = (0..3).map(field).collect();
@@ -101,31 +87,21 @@ pub(super) fn decode(word: Word, uses: &mut RegisterSet) -> Decoded {
         return form.bind(opcode, alu, uses);
     }
     let (name, half) = halves_of(opcode).ok_or_else(|| unknown("VOP3P", opcode))?;
-    let alu = Alu {
-        name: name.into(),
-        ..lookup(half, form.clamp).expect("the table has each half")
-    };
+    let alu =
+        Alu { name: name.into(), ..lookup(half, form.clamp).expect("the table has each half") };
     let words = opcode >= 48;
     let field = |index: usize, high: bool, neg: bool| Field {
-        code: if words && high {
-            upper_word(codes[index])
-        } else {
-            codes[index]
-        },
+        code: if words && high { upper_word(codes[index]) } else { codes[index] },
         modifiers: Modifiers {
             part: (!words && high).then_some(Part::half(true)),
             neg,
             ..Modifiers::default()
         },
     };
-    form.fields = (0..3)
-        .map(|index| field(index, select[index], neg[index]))
-        .collect();
+    form.fields = (0..3).map(|index| field(index, select[index], neg[index])).collect();
     form.upper = Some(match half {
         MOVE => vec![field(1, select[1], false)],
-        _ => (0..3)
-            .map(|index| field(index, select_high[index], neg_high[index]))
-            .collect(),
+        _ => (0..3).map(|index| field(index, select_high[index], neg_high[index])).collect(),
     });
     form.bind(half, alu, uses)
 }
