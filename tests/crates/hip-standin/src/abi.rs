@@ -1,0 +1,46 @@
+//! HIP's types and constants, under the names that its headers use.
+#![allow(non_camel_case_types, non_snake_case, non_upper_case_globals, missing_docs)]
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+pub type hipError_t = c_int;
+pub type hipDeviceAttribute_t = c_int;
+pub type hipDeviceptr_t = *mut c_void;
+pub type hipStream_t = *mut c_void;
+pub type hipModule_t = *mut c_void;
+pub type hipFunction_t = *mut c_void;
+
+pub const hipSuccess: hipError_t = 0;
+pub const hipErrorInvalidValue: hipError_t = 1;
+pub const hipErrorOutOfMemory: hipError_t = 2;
+pub const hipErrorInvalidDevicePointer: hipError_t = 17;
+pub const hipErrorNoDevice: hipError_t = 100;
+pub const hipErrorInvalidDevice: hipError_t = 101;
+pub const hipErrorInvalidImage: hipError_t = 200;
+pub const hipErrorNoBinaryForGpu: hipError_t = 209;
+pub const hipErrorInvalidHandle: hipError_t = 400;
+pub const hipErrorNotFound: hipError_t = 500;
+pub const hipErrorNotReady: hipError_t = 600;
+pub const hipErrorIllegalAddress: hipError_t = 700;
+pub const hipErrorHostMemoryAlreadyRegistered: hipError_t = 712;
+pub const hipErrorHostMemoryNotRegistered: hipError_t = 713;
+pub const hipErrorLaunchFailure: hipError_t = 719;
+pub const hipErrorNotSupported: hipError_t = 801;
+
+pub const hipDeviceAttributeMaxThreadsPerBlock: hipDeviceAttribute_t = 56;
+pub const hipDeviceAttributeMultiprocessorCount: hipDeviceAttribute_t = 63;
+pub const hipDeviceAttributeWarpSize: hipDeviceAttribute_t = 87;
+pub const hipDeviceAttributeWallClockRate: hipDeviceAttribute_t = 10017;
+
+pub const hipStreamNonBlocking: c_uint = 1;
+pub const hipHostRegisterPortable: c_uint = 1;
+pub const hipHostRegisterMapped: c_uint = 2;
+
+/// The fields that the stand-in fills. Those between them read as zero.
+#[repr(C, align(8))]
+pub struct hipDeviceProp_tR0600 {
+    pub name: [c_char; 256],
+    pub _before_arch: [u8; 904],
+    pub gcnArchName: [c_char; 256],
+    pub _after_arch: [u8; 56],
+}
