@@ -23,6 +23,67 @@ id! {
     Rank(u32), "{}"
 }
 
+id! {
+    /// An address in registered memory, as a NIC takes it.
+    Address(u64), "{:#x}"
+}
+
+id! {
+    /// What lets this rank's NIC use a registered buffer.
+    LocalKey(u32), "{:#x}"
+}
+
+id! {
+    /// What lets a peer use a registered buffer.
+    RemoteKey(u32), "{:#x}"
+}
+
+id! {
+    /// The NIC's number for a queue pair.
+    QpNumber(u32), "{:#x}"
+}
+
+id! {
+    /// The NIC's number for a completion queue.
+    CqNumber(u32), "{:#x}"
+}
+
+id! {
+    /// A packet sequence number. Only the low 24 bits count.
+    Psn(u32), "{}"
+}
+
+id! {
+    /// How many entries a ring has taken so far. It wraps, and is masked only to index.
+    Position(u32), "{}"
+}
+
+impl Position {
+    /// The position `count` entries on.
+    #[inline(always)]
+    pub const fn plus(self, count: u32) -> Self {
+        Self(self.0.wrapping_add(count))
+    }
+
+    /// The position `count` entries back.
+    #[inline(always)]
+    pub const fn minus(self, count: u32) -> Self {
+        Self(self.0.wrapping_sub(count))
+    }
+
+    /// How many entries lie from `earlier` up to this position.
+    #[inline(always)]
+    pub const fn since(self, earlier: Self) -> u32 {
+        self.0.wrapping_sub(earlier.0)
+    }
+
+    /// Whether this is `other` or lies after it. They must be less than 2^31 apart.
+    #[inline(always)]
+    pub const fn reaches(self, other: Self) -> bool {
+        self.since(other) as i32 >= 0
+    }
+}
+
 impl Rank {
     /// The rank as an index into a list with one item for each rank.
     #[inline(always)]

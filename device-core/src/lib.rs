@@ -1,6 +1,65 @@
 //! GPU-initiated RDMA: the half that is compiled into kernels.
+//!
+//! A kernel is a function of a [`Net`]. From it the kernel takes queue pairs ([`Qp`]), builds the
+//! NIC's work queue entries, rings its doorbell and polls its completions, on an AMD GPU, an
+//! NVIDIA GPU or the CPU. The `wavebell` crate makes the queues and launches the kernel.
+//!
+//! ```
+//! use wavebell_core::{Net, Nic, Rank, Region, Result, kernel};
+//!
+//! /// Copies this rank's `data` into the same buffer of rank 0.
+//! fn report<N: Nic>(net: Net<N>, data: Region) -> Result<()> {
+//!     let qp = net.qp(Rank(0), 0)?;
+//!     qp.put(qp.remote(data)?, qp.local(data)?)?;
+//!     qp.quiet()
+//! }
+//! kernel!(pub Report = report(Region));
+//! ```
 #![no_std]
+#![cfg_attr(target_arch = "amdgpu", feature(stdarch_amdgpu))]
+#![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch))]
+#![cfg_attr(
+    any(target_arch = "amdgpu", target_arch = "nvptx64"),
+    feature(allow_internal_unstable),
+    allow(internal_features)
+)]
 
+mod arch;
+mod error;
 mod ids;
+mod kernel;
+mod memory;
+mod net;
+mod nic;
+mod queue;
+mod request;
+mod span;
 
-pub use ids::Rank;
+pub use arch::{Word, global_ptr};
+pub use error::{Error, ErrorKind, Refusal, Result, Wait};
+pub use ids::{Address, LocalKey, QpNumber, Rank, RemoteKey};
+pub use kernel::Kernel;
+pub use memory::{Memory, Region};
+pub use net::Net;
+pub use nic::{Bnxt, Family, Ionic, Mlx5, Nic, Status};
+pub use queue::{Owned, Qp, Received, Shared, Sharing, Signal, Ticket, WorkRing};
+pub use request::{MAX_MESSAGE, Masked, Request};
+pub use span::{Local, Remote, Span};
+
+/// What the host library and the [`kernel!`] macro share with this crate. It changes with any
+/// release, so the two crates go together at one version.
+#[doc(hidden)]
+pub mod raw {
+    #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
+    pub use crate::arch::cpu::{CpuThread, Scheduler};
+    pub use crate::arch::{Slot, Thread};
+    pub use crate::ids::{CqNumber, Position, Psn};
+    pub use crate::kernel::{Parameters, enter};
+    pub use crate::memory::RegionRecord;
+    pub use crate::net::NetRecord;
+    pub use crate::nic::{
+        Bell, Completion, CqeBytes, Depth, Entry, Format, NonCompletion, Place, Side, Wqe,
+    };
+    pub use crate::queue::record::{Counters, Layout, Progress, QpRecord, QueueRecord, Reserved};
+    pub use crate::queue::{mark_image, mark_words};
+}

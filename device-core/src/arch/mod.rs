@@ -1,0 +1,208 @@
+//! The machine: lanes, scoped memory accesses, fences and the clock. Nothing here knows of RDMA.
+//!
+//! Each of `amdgpu`, `nvptx` and `cpu` offers the same functions. Their contracts stand here, and
+//! the rule of each memory model that makes them right stands beside their code.
+//!
+//! Memory is named by address. Every access requires an aligned address in live memory that the
+//! kernel may use in that way.
+//!
+//! | Access | Seen by |
+//! |---|---|
+//! | `constant` | never changes during a launch |
+//! | `device` | all waves of this GPU, without a fence |
+//! | `system` | the NIC and the host too, without a fence |
+//! | plain (`store_slot`, [`Word`]) | others only after a release |
+//!
+//! | Fence | Orders |
+//! |---|---|
+//! | `release_to_publisher` | this wave's plain stores before its later `device` accesses, such that the NIC sees them once another wave has seen those accesses and called `order_system` |
+//! | `release_to_nic` | this wave's plain stores before its later `system` stores |
+//! | `order_device` | earlier `device` and `system` accesses before later `device` ones |
+//! | `order_system` | earlier `device` and `system` accesses before later `system` ones |
+//! | `acquire_from_nic` | earlier `device` and `system` loads before later plain loads |
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "amdgpu")]
+mod amdgpu;
+#[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
+pub mod cpu;
+mod lanes;
+#[cfg(target_arch = "nvptx64")]
+mod nvptx;
+
+#[cfg(target_arch = "amdgpu")]
+use amdgpu as machine;
+#[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
+use cpu as machine;
+#[cfg(target_arch = "nvptx64")]
+use nvptx as machine;
+
+pub use lanes::{Group, Lanes};
+pub use machine::{
+    ORDERING_RELEASES, SCAN_WORDS, Thread, acquire_from_nic, constant, load_system, order_device,
+    order_system, release_to_nic, release_to_publisher, store_record, store_register, store_slot,
+    store_slot_system, uniform,
+};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Sixteen bytes of a ring, which are stored with one instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C, align(16))]
+pub struct Slot(pub [u32; 4]);
+
+impl Slot {
+    /// All zero.
+    pub const ZERO: Self = Self([0; 4]);
+
+    /// The first eight bytes.
+    #[inline(always)]
+    pub fn head(self) -> u64 {
+        zerocopy::transmute!([self.0[0], self.0[1]])
+    }
+
+    /// The last eight bytes.
+    #[inline(always)]
+    pub fn tail(self) -> u64 {
+        zerocopy::transmute!([self.0[2], self.0[3]])
+    }
+}
+
+/// A pointer to `address` in the GPU's global memory. Accesses through it need not find out at
+/// run time which kind of memory they are in.
+#[inline(always)]
+pub fn global_ptr<T>(address: u64) -> *mut T {
+    machine::global(address).cast()
+}
+
+/// An integer that [`Memory`](crate::Memory) loads and stores whole.
+pub trait Word: Copy + sealed::Plain {}
+
+pub(crate) mod sealed {
+    /// Plain accesses. Racing ones give an old or a new value.
+    pub trait Plain {
+        /// # Safety
+        /// `address` is aligned and readable.
+        unsafe fn load(address: u64) -> Self;
+        /// # Safety
+        /// `address` is aligned and writable.
+        unsafe fn store(self, address: u64);
+    }
+}
+
+macro_rules! words {
+    ($($word:ty => $atomic:ident),*) => {$(
+        impl Word for $word {}
+
+        impl sealed::Plain for $word {
+            #[inline(always)]
+            unsafe fn load(address: u64) -> Self {
+                let word = global_ptr::<Self>(address);
+                // SAFETY: the caller's promise. A relaxed access is the CPU's plain one, while on
+                // a GPU it would go past the caches.
+                unsafe {
+                    if machine::IS_GPU {
+                        word.read()
+                    } else {
+                        core::sync::atomic::$atomic::from_ptr(word).load(RELAXED)
+                    }
+                }
+            }
+
+            #[inline(always)]
+            unsafe fn store(self, address: u64) {
+                let word = global_ptr::<Self>(address);
+                // SAFETY: as for `load`.
+                unsafe {
+                    if machine::IS_GPU {
+                        word.write(self);
+                    } else {
+                        core::sync::atomic::$atomic::from_ptr(word).store(self, RELAXED);
+                    }
+                }
+            }
+        }
+    )*};
+}
+const RELAXED: core::sync::atomic::Ordering = core::sync::atomic::Ordering::Relaxed;
+words!(u8 => AtomicU8, u16 => AtomicU16, u32 => AtomicU32, u64 => AtomicU64);
+
+/// [`uniform`] for 64 bits.
+#[inline(always)]
+pub fn uniform64(value: u64) -> u64 {
+    u64::from(uniform((value >> 32) as u32)) << 32 | u64::from(uniform(value as u32))
+}
+
+/// A word that the waves of one GPU share. Its accesses are relaxed and of `device` scope.
+///
+/// Methods that return a value are for one lane of a wave at a time, but for [`Self::load_each`].
+#[derive(Clone, Copy)]
+pub struct DeviceWord(u64);
+
+macro_rules! read_modify_write {
+    ($($name:ident),*) => {$(
+        #[inline(always)]
+        pub fn $name(self, operand: u64) -> Old {
+            // SAFETY: the promise made to `at`.
+            Old(unsafe { machine::$name(self.0, operand) })
+        }
+    )*};
+}
+
+/// What an atomic found. An atomic whose result is not taken is not waited for.
+pub struct Old(u64);
+
+impl Old {
+    #[inline(always)]
+    pub fn get(self) -> u64 {
+        uniform64(self.0)
+    }
+}
+
+impl DeviceWord {
+    /// # Safety
+    /// `address` is an aligned word of device memory, live while the result is used.
+    #[inline(always)]
+    pub unsafe fn at(address: u64) -> Self {
+        Self(address)
+    }
+
+    /// Starts a load, so that several can be under way at once.
+    #[inline(always)]
+    pub fn fetch(self) -> Old {
+        Old(self.load_each())
+    }
+
+    #[inline(always)]
+    pub fn load(self) -> u64 {
+        self.fetch().get()
+    }
+
+    /// A load by any lanes, each of its own word.
+    #[inline(always)]
+    pub fn load_each(self) -> u64 {
+        // SAFETY: the promise made to `at`.
+        unsafe { machine::load_device(self.0) }
+    }
+
+    /// A load that comes before this wave's later stores, and its later `device` accesses.
+    #[inline(always)]
+    pub fn load_first(self) -> u64 {
+        // SAFETY: the promise made to `at`.
+        uniform64(unsafe { machine::load_first(self.0) })
+    }
+
+    #[inline(always)]
+    pub fn store(self, value: u64) {
+        // SAFETY: the promise made to `at`.
+        unsafe { machine::store_device(self.0, value) }
+    }
+
+    #[inline(always)]
+    pub fn compare_swap(self, expected: u64, value: u64) -> Old {
+        // SAFETY: the promise made to `at`.
+        Old(unsafe { machine::compare_swap(self.0, expected, value) })
+    }
+
+    read_modify_write!(fetch_add, fetch_and, fetch_or, fetch_xor);
+}

@@ -1,0 +1,232 @@
+//! NVIDIA GPUs, in inline PTX: Rust's read-modify-writes lose their scope and ordering here.
+//!
+//! The rules are those of "Memory Consistency Model" in the PTX manual. A `fence.acq_rel` before a
+//! strong write is a release pattern, and after a strong read an acquire pattern. Causality order
+//! is transitive through both, and through `bar.warp.sync`. So a poster's fence of `gpu` scope
+//! hands its stores to the publisher, whose fence of `sys` scope hands them on to the NIC.
+
+use super::Slot;
+use bytemuck::Pod;
+use core::arch::asm;
+use core::marker::PhantomData;
+
+pub(super) const IS_GPU: bool = true;
+/// Whether `order_device` and `order_system` release plain stores too.
+pub const ORDERING_RELEASES: bool = true;
+/// How many `device` loads are worth having under way at once.
+pub const SCAN_WORDS: usize = 8;
+
+/// The calling thread. Lanes do not run in lock-step, so every exchange names its lanes.
+#[derive(Clone, Copy, Default)]
+pub struct Thread<'k>(PhantomData<&'k ()>);
+
+macro_rules! special_register {
+    ($name:literal) => {{
+        let value: u32;
+        // SAFETY: reads a register that is fixed for the thread.
+        unsafe { asm!(concat!("mov.u32 {}, %", $name, ";"), out(reg32) value, options(pure, nomem)) };
+        value
+    }};
+}
+
+impl Thread<'_> {
+    #[inline(always)]
+    pub(crate) fn block(self) -> u32 {
+        special_register!("ctaid.x")
+    }
+
+    #[inline(always)]
+    pub(crate) fn index(self) -> u32 {
+        special_register!("tid.x")
+    }
+
+    #[inline(always)]
+    pub(crate) fn wave_width(self) -> u32 {
+        32
+    }
+
+    #[inline(always)]
+    pub(crate) fn lane(self) -> u32 {
+        special_register!("laneid")
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_below(self, lanes: u64) -> u32 {
+        (lanes as u32 & special_register!("lanemask_lt")).count_ones()
+    }
+
+    #[inline(always)]
+    pub(crate) fn active(self, _site: &'static str) -> u64 {
+        let lanes: u32;
+        // SAFETY: touches no memory.
+        unsafe { asm!("activemask.b32 {};", out(reg32) lanes, options(nomem)) };
+        lanes.into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn ballot(self, lanes: u64, vote: bool) -> u64 {
+        let votes: u32;
+        // SAFETY: all of `lanes` come here, as `Lanes` sees to.
+        unsafe {
+            asm!(
+                "{{ .reg .pred p; setp.ne.u32 p, {}, 0; vote.sync.ballot.b32 {}, p, {}; }}",
+                in(reg32) u32::from(vote), out(reg32) votes, in(reg32) lanes as u32, options(nomem),
+            );
+        }
+        votes.into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn broadcast(self, lanes: u64, value: u32, from: u32) -> u32 {
+        let result: u32;
+        // SAFETY: all of `lanes` come here, as `Lanes` sees to, and `from` is one of them.
+        unsafe {
+            asm!(
+                "shfl.sync.idx.b32 {}, {}, {}, 31, {};",
+                out(reg32) result, in(reg32) value, in(reg32) from, in(reg32) lanes as u32,
+                options(nomem),
+            );
+        }
+        result
+    }
+
+    #[inline(always)]
+    pub(crate) fn sync(self, lanes: u64) {
+        // SAFETY: all of `lanes` come here, as `Lanes` sees to.
+        unsafe { asm!("bar.warp.sync {};", in(reg32) lanes as u32) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn sync_block(self) {
+        // SAFETY: this form of the barrier does not need the warp to be converged.
+        unsafe { asm!("barrier.sync 0;") }
+    }
+
+    #[inline(always)]
+    pub(crate) fn now(self) -> u64 {
+        let nanoseconds: u64;
+        // SAFETY: touches no memory.
+        unsafe { asm!("mov.u64 {}, %globaltimer;", out(reg64) nanoseconds, options(nomem)) };
+        nanoseconds
+    }
+
+    #[inline(always)]
+    pub(crate) fn pause(self, _turns: u32) {
+        // SAFETY: touches no memory.
+        unsafe { asm!("nanosleep.u32 32;", options(nomem)) }
+    }
+}
+
+#[inline(always)]
+pub fn uniform(value: u32) -> u32 {
+    value
+}
+
+#[inline(always)]
+pub(super) fn global(address: u64) -> *mut u8 {
+    core::ptr::with_exposed_provenance_mut(address as usize)
+}
+
+/// Defines accesses that are one instruction, of the form `op result, [address], operands`.
+macro_rules! loads {
+    ($($name:ident($($operand:ident),*) = $op:literal;)*) => {$(
+        #[inline(always)]
+        pub unsafe fn $name(address: u64 $(, $operand: u64)*) -> u64 {
+            let result;
+            // SAFETY: the contract of every access.
+            unsafe {
+                asm!(
+                    concat!($op, " {}, [{}]", $(", {", stringify!($operand), "}",)* ";"),
+                    out(reg64) result, in(reg64) address, $($operand = in(reg64) $operand,)*
+                );
+            }
+            result
+        }
+    )*};
+}
+
+loads! {
+    load_device() = "ld.relaxed.gpu.global.u64";
+    load_first() = "ld.acquire.gpu.global.u64";
+    load_system() = "ld.relaxed.sys.global.u64";
+    fetch_add(value) = "atom.relaxed.gpu.global.add.u64";
+    fetch_and(value) = "atom.relaxed.gpu.global.and.b64";
+    fetch_or(value) = "atom.relaxed.gpu.global.or.b64";
+    fetch_xor(value) = "atom.relaxed.gpu.global.xor.b64";
+    compare_swap(expected, value) = "atom.relaxed.gpu.global.cas.b64";
+}
+
+macro_rules! stores {
+    ($($name:ident($type:ty: $class:ident) = $op:literal;)*) => {$(
+        #[inline(always)]
+        pub unsafe fn $name(address: u64, value: $type) {
+            // SAFETY: the contract of every access.
+            unsafe { asm!(concat!($op, " [{}], {};"), in(reg64) address, in($class) value) }
+        }
+    )*};
+}
+
+stores! {
+    store_device(u64: reg64) = "st.relaxed.gpu.global.u64";
+    store_record(u32: reg32) = "st.relaxed.sys.global.u32";
+    store_register(u64: reg64) = "st.mmio.relaxed.sys.global.u64";
+}
+
+/// `T` is one 32-bit word, or any number of 64-bit ones.
+#[inline(always)]
+pub unsafe fn constant<T: Pod>(address: u64) -> T {
+    let mut value = T::zeroed();
+    // SAFETY: the contract of every access. The memory never changes, so the loads are pure.
+    unsafe {
+        if size_of::<T>() == 4 {
+            let word: u32;
+            asm!("ld.global.nc.u32 {}, [{}];", out(reg32) word, in(reg64) address, options(pure, nomem));
+            (&raw mut value).cast::<u32>().write_unaligned(word);
+        }
+        for i in 0..size_of::<T>() / 8 {
+            let (word, at): (u64, u64);
+            at = address + 8 * i as u64;
+            asm!("ld.global.nc.u64 {}, [{}];", out(reg64) word, in(reg64) at, options(pure, nomem));
+            (&raw mut value).cast::<u64>().add(i).write_unaligned(word);
+        }
+    }
+    value
+}
+
+#[inline(always)]
+pub unsafe fn store_slot(address: u64, Slot([a, b, c, d]): Slot) {
+    // SAFETY: the contract of every access.
+    unsafe {
+        asm!(
+            "st.global.v4.u32 [{}], {{{}, {}, {}, {}}};",
+            in(reg64) address, in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d,
+        );
+    }
+}
+
+#[inline(always)]
+pub unsafe fn store_slot_system(address: u64, slot: Slot) {
+    // SAFETY: the contract of every access.
+    unsafe {
+        asm!(
+            "st.relaxed.sys.global.v2.u64 [{}], {{{}, {}}};",
+            in(reg64) address, in(reg64) slot.head(), in(reg64) slot.tail(),
+        );
+    }
+}
+
+#[inline(always)]
+pub fn order_device() {
+    // SAFETY: a fence accesses nothing.
+    unsafe { asm!("fence.acq_rel.gpu;") }
+}
+
+#[inline(always)]
+pub fn order_system() {
+    // SAFETY: a fence accesses nothing.
+    unsafe { asm!("fence.acq_rel.sys;") }
+}
+
+pub use order_device as release_to_publisher;
+pub use order_system as acquire_from_nic;
+pub use order_system as release_to_nic;

@@ -1,0 +1,118 @@
+//! Kernels, and their entry points on each GPU.
+
+use crate::arch::Thread;
+use crate::net::NetRecord;
+use crate::{Net, Nic, Result};
+use bytemuck::Pod;
+use core::ops::Range;
+
+/// A kernel that the host can launch. [`kernel!`](crate::kernel!) implements it.
+pub trait Kernel: Copy + Send + Sync + 'static {
+    /// Its symbols in a GPU's code are this name with `_mlx5`, `_bnxt` or `_ionic`.
+    const NAME: &'static str;
+    /// What a launch passes to every thread: at most 448 bytes.
+    type Args: Pod + Send + Sync;
+
+    /// The work of one thread.
+    fn run<N: Nic>(net: Net<'_, N>, args: Self::Args) -> Result<()>;
+}
+
+/// The parameters of every entry point: a [`NetRecord`], then the kernel's arguments. They are
+/// separate words because Rust would pass a struct to an AMD kernel as a pointer.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameters(pub [u64; 64]);
+
+impl Parameters {
+    const ARGS: usize = size_of::<NetRecord>();
+
+    /// Where arguments of type `A` lie.
+    const fn args<A>() -> Range<usize> {
+        const { assert!(size_of::<A>() <= 448, "a kernel's arguments take at most 448 bytes") };
+        Self::ARGS..Self::ARGS + size_of::<A>()
+    }
+
+    /// The parameters for one launch.
+    pub fn new<A: Pod>(record: &NetRecord, args: &A) -> Self {
+        let mut words = [0; 64];
+        let bytes = bytemuck::bytes_of_mut(&mut words);
+        bytes[..Self::ARGS].copy_from_slice(bytemuck::bytes_of(record));
+        bytes[Self::args::<A>()].copy_from_slice(bytemuck::bytes_of(args));
+        Self(words)
+    }
+}
+
+/// Runs one thread of a launch, and keeps the first error of any thread for the host.
+///
+/// # Safety
+/// The record is what the host library made for this launch, for queues of family `N`.
+#[allow(unsafe_code)]
+#[inline(always)]
+pub unsafe fn enter<K: Kernel, N: Nic>(parameters: &Parameters, thread: Thread<'_>) {
+    let bytes = bytemuck::bytes_of(&parameters.0);
+    let record = bytemuck::pod_read_unaligned(&bytes[..Parameters::ARGS]);
+    let args = bytemuck::pod_read_unaligned(&bytes[Parameters::args::<K::Args>()]);
+    // SAFETY: the caller's promise.
+    let net = unsafe { Net::<N>::new(record, thread) };
+    if let Err(error) = K::run(net, args) {
+        net.status().compare_swap(0, error.to_bits());
+    }
+}
+
+/// Makes a function into a [`Kernel`], for every NIC family and every GPU.
+///
+/// `kernel!(pub Name = function(Args))` defines the unit struct `Name`, which the host passes to a
+/// launch. `function` is `fn<N: Nic>(Net<N>, Args) -> Result<()>`, and `Args` is [`bytemuck::Pod`].
+#[macro_export]
+macro_rules! kernel {
+    ($(#[$meta:meta])* $vis:vis $name:ident = $function:ident($args:ty)) => {
+        #[doc = concat!("The kernel `", stringify!($function), "`, as a launch names it.")]
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug)]
+        $vis struct $name;
+
+        impl $crate::Kernel for $name {
+            const NAME: &'static str = stringify!($function);
+            type Args = $args;
+
+            #[inline(always)]
+            fn run<N: $crate::Nic>(net: $crate::Net<'_, N>, args: $args) -> $crate::Result<()> {
+                $function(net, args)
+            }
+        }
+
+        $crate::entry_points!($name, $function: Mlx5 "_mlx5", Bnxt "_bnxt", Ionic "_ionic");
+    };
+}
+
+#[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! entry_points {
+    ($($unused:tt)*) => {};
+}
+
+#[cfg(any(target_arch = "amdgpu", target_arch = "nvptx64"))]
+#[doc(hidden)]
+#[macro_export]
+#[allow_internal_unstable(abi_gpu_kernel)]
+macro_rules! entry_points {
+    (@one $name:ident, $function:ident, $nic:ident $suffix:literal: $($word:ident)*) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            #[unsafe(export_name = concat!(stringify!($function), $suffix))]
+            unsafe extern "gpu-kernel" fn entry($($word: u64),*) {
+                let parameters = $crate::raw::Parameters([$($word),*]);
+                // SAFETY: the host library launches this symbol only for this NIC family.
+                unsafe { $crate::raw::enter::<$name, $crate::$nic>(&parameters, Default::default()) }
+            }
+        };
+    };
+    ($name:ident, $function:ident: $($nic:ident $suffix:literal),*) => {$(
+        $crate::entry_points!(@one $name, $function, $nic $suffix:
+            w0 w1 w2 w3 w4 w5 w6 w7 w8 w9 w10 w11 w12 w13 w14 w15 w16 w17 w18 w19 w20 w21
+            w22 w23 w24 w25 w26 w27 w28 w29 w30 w31 w32 w33 w34 w35 w36 w37 w38 w39 w40 w41
+            w42 w43 w44 w45 w46 w47 w48 w49 w50 w51 w52 w53 w54 w55 w56 w57 w58 w59 w60 w61
+            w62 w63
+        );
+    )*};
+}

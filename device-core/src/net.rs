@@ -1,0 +1,174 @@
+//! A kernel's view of its job: who it is, and its queues and buffers.
+#![allow(unsafe_code)]
+
+use crate::arch::{self, DeviceWord, Thread};
+use crate::memory::RegionRecord;
+use crate::queue::access::QpState;
+use crate::queue::record::QpRecord;
+use crate::{Error, ErrorKind, Memory, Nic, Qp, Rank, Refusal, Region, Result};
+use bytemuck::{Pod, Zeroable};
+use core::marker::PhantomData;
+
+/// What a launch tells every kernel, ahead of its own arguments.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct NetRecord {
+    /// The address of `ranks * qps` [`QpRecord`]s, by peer and then by index.
+    pub qp_table: u64,
+    /// The address of `regions * ranks * nics` [`RegionRecord`]s, in that order.
+    pub region_table: u64,
+    /// The address of the word that takes the first error that a thread returns.
+    pub status: u64,
+    /// This rank.
+    pub rank: Rank,
+    /// The ranks in the job.
+    pub ranks: u32,
+    /// The queue pairs to each peer.
+    pub qps: u32,
+    /// The NICs of each rank.
+    pub nics: u32,
+    /// The regions in the table.
+    pub regions: u32,
+    /// The blocks of the launch.
+    pub blocks: u32,
+    /// The threads in each block.
+    pub threads: u32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+/// What each thread of a kernel is given: its place in the job and in the launch, and the way to
+/// its queue pairs and buffers.
+#[derive(Clone, Copy)]
+pub struct Net<'k, N> {
+    record: NetRecord,
+    pub(crate) thread: Thread<'k>,
+    nic: PhantomData<N>,
+}
+
+impl<'k, N: Nic> Net<'k, N> {
+    /// # Safety
+    /// The record's tables are as its fields say, for family `N`, and outlive `'k`.
+    #[inline(always)]
+    pub(crate) unsafe fn new(record: NetRecord, thread: Thread<'k>) -> Self {
+        Self { record, thread, nic: PhantomData }
+    }
+
+    /// This rank.
+    #[inline(always)]
+    pub fn rank(&self) -> Rank {
+        self.record.rank
+    }
+
+    /// The number of ranks in the job.
+    #[inline(always)]
+    pub fn ranks(&self) -> u32 {
+        self.record.ranks
+    }
+
+    /// The number of queue pairs to each peer.
+    #[inline(always)]
+    pub fn qps(&self) -> u32 {
+        self.record.qps
+    }
+
+    /// This thread's block.
+    #[inline(always)]
+    pub fn block(&self) -> u32 {
+        self.thread.block()
+    }
+
+    /// The number of blocks in the launch.
+    #[inline(always)]
+    pub fn blocks(&self) -> u32 {
+        self.record.blocks
+    }
+
+    /// This thread's index in its block.
+    #[inline(always)]
+    pub fn thread(&self) -> u32 {
+        self.thread.index()
+    }
+
+    /// The number of threads in a block.
+    #[inline(always)]
+    pub fn threads(&self) -> u32 {
+        self.record.threads
+    }
+
+    /// This thread's index in its wave.
+    #[inline(always)]
+    pub fn lane(&self) -> u32 {
+        self.thread.lane()
+    }
+
+    /// The number of lanes in a full wave.
+    #[inline(always)]
+    pub fn wave_width(&self) -> u32 {
+        self.thread.wave_width()
+    }
+
+    /// Waits for all threads of the block, and orders their earlier stores before what any of them
+    /// does next, a post included. Every thread that has not returned must reach the same call.
+    #[inline(always)]
+    pub fn sync_block(&self) {
+        self.thread.sync_block();
+    }
+
+    /// A steady clock. The host's `Gpu::clock_rate` gives its ticks in a second.
+    #[inline(always)]
+    pub fn clock(&self) -> u64 {
+        self.thread.now()
+    }
+
+    /// Queue pair number `index` to `peer`, which may be this rank.
+    #[inline(always)]
+    pub fn qp(&self, peer: Rank, index: u32) -> Result<Qp<'k, N>> {
+        if (peer.0 >= self.record.ranks) | (index >= self.record.qps) {
+            return Err(Error::on_qp(ErrorKind::Refused(Refusal::NoSuchQp), peer, index));
+        }
+        // SAFETY: the index lies within the table.
+        Ok(unsafe { Qp::new(*self, peer.0 * self.record.qps + index) })
+    }
+
+    /// This rank's bytes of `region`.
+    #[inline(always)]
+    pub fn memory(&self, region: Region) -> Result<Memory<'k>> {
+        // SAFETY: the rank and the NIC exist, and the host keeps its buffers through a launch.
+        unsafe { Ok(Memory::new(self.region(region, self.record.rank, 0)?)) }
+    }
+
+    /// # Safety
+    /// `rank` and `nic` exist.
+    #[inline(always)]
+    pub(crate) unsafe fn region(
+        &self,
+        region: Region,
+        rank: Rank,
+        nic: u32,
+    ) -> Result<RegionRecord> {
+        let NetRecord { regions, ranks, nics, region_table, .. } = self.record;
+        if region.0 >= regions.into() {
+            return Err(Refusal::NoSuchRegion.into());
+        }
+        let index = (region.0 as u32 * ranks + rank.0) * nics + nic;
+        let offset = u64::from(index) * size_of::<RegionRecord>() as u64;
+        // SAFETY: the index lies within the table, which the host leaves alone during a launch.
+        Ok(unsafe { arch::constant(region_table + offset) })
+    }
+
+    /// # Safety
+    /// `index` is that of a [`Qp`] of this launch.
+    #[inline(always)]
+    pub(crate) unsafe fn qp_state(&self, index: u32) -> QpState<'k, N> {
+        let offset = u64::from(index) * size_of::<QpRecord>() as u64;
+        // SAFETY: the caller's promise, and that made to `new`.
+        unsafe { QpState::at(self.record.qp_table + offset, self.thread) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn status(&self) -> DeviceWord {
+        // SAFETY: the promise made to `new`.
+        unsafe { DeviceWord::at(self.record.status) }
+    }
+}

@@ -1,0 +1,131 @@
+//! bnxt completion queue entries (`bnxt_re-abi.h`, and `bnxt_re_poll_one` in `verbs.c`).
+
+use crate::Status;
+use crate::nic::{Completion, CqeBytes, Entry, NonCompletion, Side};
+use zerocopy::little_endian::{U16, U32};
+use zerocopy::{FromBytes, transmute};
+
+const SEND: u8 = 0;
+const RECEIVE_RC: u8 = 1;
+const RECEIVE_RAW: u8 = 3;
+const TERMINAL: u8 = 0xe;
+const CUT_OFF: u8 = 0xf;
+
+const HAS_IMMEDIATE: u16 = 0x2;
+const WAS_WRITE: u16 = 0x8;
+/// The receive status that drivers pass over.
+const HARDWARE_FLUSH: u8 = 8;
+
+#[derive(FromBytes)]
+#[repr(C)]
+struct Cqe {
+    receive_len: U32,
+    receive_immediate: U32,
+    /// One past the send that ended.
+    send_index: U32,
+    _handles: [u8; 12],
+    kind_phase: u8,
+    status: u8,
+    flags: U16,
+    receive_index: U32,
+}
+assert_layout!(
+    Cqe, 32, receive_immediate @ 4, send_index @ 8, kind_phase @ 24, status @ 25, flags @ 26,
+    receive_index @ 28
+);
+
+/// The phase bit is set on the first lap.
+#[inline(always)]
+pub fn is_ready(last_word: u64, odd_lap: bool) -> bool {
+    (last_word.to_ne_bytes()[0] & 1 != 0) != odd_lap
+}
+
+#[inline(always)]
+fn send_status(code: u8) -> Status {
+    match code {
+        0 => Status::Success,
+        1 => Status::BadRespErr,
+        2 => Status::LocLenErr,
+        3 => Status::LocQpOpErr,
+        4 => Status::LocProtErr,
+        5 => Status::MwBindErr,
+        6 => Status::RemInvReqErr,
+        7 => Status::RemAccessErr,
+        8 => Status::RemOpErr,
+        9 => Status::RnrRetryExcErr,
+        10 => Status::RetryExcErr,
+        11 => Status::WrFlushErr,
+        _ => Status::GeneralErr,
+    }
+}
+
+#[inline(always)]
+fn receive_status(code: u8) -> Status {
+    match code {
+        0 => Status::Success,
+        1 => Status::LocAccessErr,
+        2 => Status::LocLenErr,
+        3 => Status::LocProtErr,
+        4 => Status::LocQpOpErr,
+        5 => Status::MwBindErr,
+        6 => Status::RemInvReqErr,
+        7 => Status::WrFlushErr,
+        _ => Status::GeneralErr,
+    }
+}
+
+#[inline(always)]
+fn received(cqe: &Cqe) -> Completion {
+    let good = cqe.status == 0;
+    let has_immediate = good & (cqe.flags.get() & HAS_IMMEDIATE != 0);
+    let index = cqe.receive_index.get() & 0xf_ffff;
+    Completion {
+        byte_len: good.then_some(cqe.receive_len.get()),
+        immediate: has_immediate.then_some(cqe.receive_immediate.get()),
+        written: has_immediate & (cqe.flags.get() & WAS_WRITE != 0),
+        ..Completion::new(Side::Receive, receive_status(cqe.status), cqe.status.into(), index)
+    }
+}
+
+#[inline(always)]
+pub fn decode(bytes: &CqeBytes) -> Entry {
+    let cqe: Cqe = transmute!(*bytes);
+    match cqe.kind_phase >> 1 & 0xf {
+        SEND => {
+            let (status, index) = (send_status(cqe.status), cqe.send_index.get());
+            let sent = Completion::new(Side::Send, status, cqe.status.into(), index);
+            Entry::Completion(Completion { counts_past: true, ..sent })
+        }
+        RECEIVE_RC..=RECEIVE_RAW if cqe.status == HARDWARE_FLUSH => {
+            Entry::Other(NonCompletion::HardwareFlush)
+        }
+        RECEIVE_RC..=RECEIVE_RAW => Entry::Completion(received(&cqe)),
+        TERMINAL => Entry::Other(NonCompletion::Terminal),
+        CUT_OFF => Entry::Other(NonCompletion::Resize),
+        kind => Entry::Other(NonCompletion::Ignored(kind)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nic::testing::cqe;
+
+    fn status(last_word: u128) -> Option<Status> {
+        match decode(&cqe(0, last_word)) {
+            Entry::Completion(completion) => Some(completion.status),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn sends_and_receives_have_their_own_status_tables() {
+        assert_eq!(status(0x01070000_00000000), Some(Status::RemAccessErr));
+        assert_eq!(status(0x03070000_00000000), Some(Status::WrFlushErr));
+    }
+
+    #[test]
+    fn a_terminal_entry_is_no_success() {
+        assert_eq!(decode(&cqe(0, 0x1d000000_00000000)), Entry::Other(NonCompletion::Terminal));
+    }
+}

@@ -1,0 +1,110 @@
+//! What an entry of a completion queue says, in terms that hold for every NIC.
+
+use super::Status;
+use crate::QpNumber;
+use core::fmt;
+
+/// The last 32 bytes of a CQE, which hold all that is decoded on any family.
+pub type CqeBytes = [u8; 32];
+
+/// One of a queue pair's two work queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The send queue.
+    Send,
+    /// The receive queue.
+    Receive,
+}
+
+/// A decoded CQE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// The NIC has not written this entry yet.
+    NotReady,
+    /// A request has ended.
+    Completion(Completion),
+    /// The entry is software's, but ends no request.
+    Other(NonCompletion),
+}
+
+/// The end of a request, and of all before it on its queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Completion {
+    /// The queue of the request.
+    pub side: Side,
+    /// How it ended.
+    pub status: Status,
+    /// The vendor's own code for a failure.
+    pub syndrome: u32,
+    /// The queue pair, where the entry names it.
+    pub qp: Option<QpNumber>,
+    /// The entry's counter field, unreduced, unless the entry gives it no meaning.
+    pub counter: Option<u32>,
+    /// Whether `counter` is one past the request, rather than the request itself.
+    pub counts_past: bool,
+    /// The bytes received, or read.
+    pub byte_len: Option<u32>,
+    /// The immediate value that came with a message.
+    pub immediate: Option<u32>,
+    /// Whether a receive was used up by a write with immediate, and so holds no data.
+    pub written: bool,
+}
+
+impl Completion {
+    #[inline(always)]
+    pub(super) const fn new(side: Side, status: Status, syndrome: u32, counter: u32) -> Self {
+        Self {
+            side,
+            status,
+            syndrome,
+            qp: None,
+            counter: Some(counter),
+            counts_past: false,
+            byte_len: None,
+            immediate: None,
+            written: false,
+        }
+    }
+}
+
+/// An entry that ends no request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NonCompletion {
+    /// The CQ has been resized.
+    Resize,
+    /// The queue pair has stopped, and nothing more will complete on it.
+    Terminal,
+    /// A receive that the hardware dropped.
+    HardwareFlush,
+    /// The NIC has read a request, which the peer has yet to acknowledge.
+    LocalProgress,
+    /// A type that the vendor's driver passes over.
+    Ignored(u8),
+    /// A type that the vendor's driver does not know.
+    Unknown(u8),
+}
+
+impl NonCompletion {
+    /// The status with which this entry fails its queue pair, if it does.
+    #[inline(always)]
+    pub const fn failure(self) -> Option<Status> {
+        match self {
+            Self::Terminal | Self::HardwareFlush => Some(Status::WrFlushErr),
+            Self::Unknown(_) => Some(Status::GeneralErr),
+            Self::Resize | Self::LocalProgress | Self::Ignored(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for NonCompletion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Resize => f.write_str("the CQ was resized"),
+            Self::Terminal => f.write_str("terminal entry: the queue pair has stopped"),
+            Self::HardwareFlush => f.write_str("a receive flushed by the hardware"),
+            Self::LocalProgress => f.write_str("local progress: sent, but not yet acknowledged"),
+            Self::Ignored(kind) => write!(f, "an entry of type {kind}, which drivers skip"),
+            Self::Unknown(kind) => write!(f, "an entry of unknown type {kind}"),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The bytes of each NIC family: pure functions between requests, slots and completions.
+//!
+//! Nothing here knows of waves or of waiting. The layouts are those of rdma-core's providers.
+
+/// Asserts the size of a hardware record and the offsets of its fields.
+macro_rules! assert_layout {
+    ($record:ty, $size:literal $(, $field:ident @ $offset:literal)*) => {
+        static_assertions::const_assert_eq!(size_of::<$record>(), $size);
+        $(static_assertions::const_assert_eq!(core::mem::offset_of!($record, $field), $offset);)*
+    };
+}
+
+mod bnxt;
+mod completion;
+mod ionic;
+mod mlx5;
+mod status;
+#[cfg(test)]
+mod testing;
+
+pub use bnxt::Bnxt;
+pub use completion::{Completion, CqeBytes, Entry, NonCompletion, Side};
+pub use ionic::Ionic;
+pub use mlx5::Mlx5;
+pub use status::Status;
+
+use crate::arch::Slot;
+use crate::ids::{CqNumber, Position, Psn, QpNumber};
+use crate::{Local, Request};
+use bytemuck::{Pod, Zeroable};
+
+/// A NIC family, as a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Family {
+    /// See [`Mlx5`].
+    #[default]
+    Mlx5,
+    /// See [`Bnxt`].
+    Bnxt,
+    /// See [`Ionic`].
+    Ionic,
+}
+
+impl Family {
+    /// Every family.
+    pub const ALL: &[Self] = &[Self::Mlx5, Self::Bnxt, Self::Ionic];
+
+    /// The name of the family's driver.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Mlx5 => "mlx5",
+            Self::Bnxt => "bnxt",
+            Self::Ionic => "ionic",
+        }
+    }
+}
+
+impl core::fmt::Display for Family {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Evaluates an expression with the type `$nic` standing for the [`Family`] value `$family`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_nic {
+    ($family:expr, $nic:ident => $body:expr) => {
+        match $family {
+            $crate::Family::Bnxt => {
+                type $nic = $crate::Bnxt;
+                $body
+            }
+            $crate::Family::Ionic => {
+                type $nic = $crate::Ionic;
+                $body
+            }
+            _ => {
+                type $nic = $crate::Mlx5;
+                $body
+            }
+        }
+    };
+}
+
+/// A NIC family, as a type: [`Mlx5`], [`Bnxt`] or [`Ionic`]. Kernels are generic over it.
+pub trait Nic: Format {
+    /// The family as a value.
+    const FAMILY: Family;
+    /// The most bytes in a [`Request::write_inline`].
+    const MAX_INLINE: usize;
+    /// Whether [`Request::masked32`] and [`Request::masked64`] exist.
+    const MASKED_ATOMICS: bool;
+}
+
+/// The number of entries in a ring: a power of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Depth(pub u32);
+
+impl Depth {
+    /// Where in the ring `position` lies.
+    #[inline(always)]
+    pub const fn index(self, position: Position) -> u32 {
+        position.0 & self.0.wrapping_sub(1)
+    }
+
+    /// Whether `position` is on the second, the fourth or any such lap of the ring.
+    #[inline(always)]
+    pub const fn odd_lap(self, position: Position) -> bool {
+        position.0 & self.0 != 0
+    }
+}
+
+/// Where a request goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// The queue pair.
+    pub qp: QpNumber,
+    /// The size of its ring.
+    pub depth: Depth,
+    /// The request's first entry.
+    pub position: Position,
+    /// The request's first packet, where software numbers them.
+    pub psn: Psn,
+    /// The path MTU is 2 to this power.
+    pub mtu_log2: u32,
+}
+
+/// An encoded request.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wqe {
+    /// The entry: as many slots as [`Format::slots`] says.
+    pub slots: [Slot; 4],
+    /// The first slot of the next entry, for a request that takes two.
+    pub overflow: Option<Slot>,
+    /// A byte offset into the queue's table, and the word to store there.
+    pub table: Option<(u32, u64)>,
+}
+
+/// The words that tell a NIC of new work or of consumed CQEs, in memory order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bell {
+    /// For the doorbell record, in memory. It is stored first.
+    pub record: Option<u32>,
+    /// For the doorbell register.
+    pub register: Option<u64>,
+}
+
+/// The formats of one NIC family.
+pub trait Format: Copy + Send + Sync + 'static {
+    /// The least and the greatest depth of a work queue.
+    const DEPTHS: (u32, u32);
+    /// The bits in the number of a queue pair or a CQ.
+    const QUEUE_BITS: u32 = 24;
+    /// The size of a CQE.
+    const CQE_SIZE: u32;
+    /// The most entries that one request takes.
+    const MOST_ENTRIES: u32 = 1;
+    /// Whether software numbers the packets of each request.
+    const NUMBERS_PACKETS: bool = false;
+    /// Whether the NIC may fetch a send before its doorbell, once its first slot looks new.
+    const FETCHES_EARLY: bool = false;
+
+    /// The slots in one entry of a work queue.
+    fn slots(side: Side) -> u32;
+
+    /// How many entries of a work queue may be outstanding.
+    fn capacity(side: Side, depth: Depth) -> u32;
+
+    /// The entries that `request` takes.
+    #[inline(always)]
+    fn entries(_request: &Request) -> u32 {
+        1
+    }
+
+    /// Whether `head`, the first word of the send entry at `position`, starts a request that
+    /// takes the next entry too.
+    #[inline(always)]
+    fn continues(_head: u64, _position: Position) -> bool {
+        false
+    }
+
+    /// Encodes a request for the send queue.
+    fn encode_send(request: &Request, place: Place) -> Wqe;
+
+    /// Encodes a buffer for the receive queue.
+    fn encode_receive(buffer: &Local, place: Place) -> Wqe;
+
+    /// Announces all entries before `end`. `head` is the first word of the last request.
+    fn ring(side: Side, qp: QpNumber, depth: Depth, end: Position, head: u64) -> Bell;
+
+    /// Whether the CQE for `position`, whose last eight bytes are `owner`, has been written.
+    fn is_ready(owner: u64, depth: Depth, position: Position) -> bool;
+
+    /// Decodes a CQE, whatever lap it is of.
+    fn decode(cqe: &CqeBytes) -> Entry;
+
+    /// The bits of [`Completion::counter`] that count.
+    #[inline(always)]
+    fn counter_mask(depth: Depth) -> u32 {
+        depth.0.wrapping_sub(1)
+    }
+
+    /// Gives the CQEs before `end` back to the NIC.
+    fn release(cq: CqNumber, depth: Depth, end: Position) -> Bell;
+
+    /// Decodes the CQE for `position`.
+    #[inline(always)]
+    fn decode_at(cqe: &CqeBytes, depth: Depth, position: Position) -> Entry {
+        let words: [u64; 4] = bytemuck::cast(*cqe);
+        if Self::is_ready(words[3], depth, position) { Self::decode(cqe) } else { Entry::NotReady }
+    }
+}
+
+/// The packets that a message of `len` bytes takes. An empty one takes one.
+#[inline(always)]
+pub(crate) const fn packets(len: u32, mtu_log2: u32) -> u32 {
+    len.saturating_sub(1).wrapping_shr(mtu_log2) + 1
+}
+
+/// `if condition { a } else { b }`, with no branch.
+#[inline(always)]
+fn pick<T>(condition: bool, a: T, b: T) -> T {
+    core::hint::select_unpredictable(condition, a, b)
+}
+
+/// [`pick`] for slots, word by word, so that they stay in registers.
+#[inline(always)]
+fn pick_slot(condition: bool, Slot(a): Slot, Slot(b): Slot) -> Slot {
+    let word = |i: usize| pick(condition, a[i], b[i]);
+    Slot([word(0), word(1), word(2), word(3)])
+}

@@ -1,0 +1,144 @@
+//! Publishing on a shared queue, where no poster waits for its turn.
+//!
+//! One baton carries the right to ring. It lies at the first entry that is not ready. A poster
+//! marks its entries ready with one atomic; unless that shows the baton at its first entry, it
+//! leaves, and whoever holds the baton will ring for it. The holder rings, then puts the baton
+//! into the next entry's word with one atomic. If that shows the entry ready, its poster has left,
+//! and the holder goes on.
+
+use super::access::Queue;
+use super::marks::{self, Baton};
+use super::record::{Progress, Reserved};
+use super::ring::holds_head_back;
+use super::sharing::{Protocol, Reservation, Shared, Written, last_request, ring};
+use crate::Nic;
+use crate::arch::{self, SCAN_WORDS};
+use crate::ids::Position;
+
+/// After this many doorbells for others, a publisher holds new posters back, so that the ready
+/// entries run out and it can leave.
+const TURN: u32 = 8;
+/// The most rounds of loads with which a publisher looks for ready entries before it rings.
+const SCANS: u32 = 16;
+
+impl Protocol for Shared {
+    #[inline(always)]
+    fn reserve<N: Nic>(queue: Queue<'_, N>, amount: Reserved) -> Reservation {
+        // All three are under way together. An old `resting` is no position that is still to be
+        // reserved, and an old `progress` only understates the room.
+        let (start, resting) = (queue.reserved().fetch_add(amount.0), queue.resting().fetch());
+        // The NIC has read the entries that `progress` covers before this wave writes them again.
+        let progress = Progress(queue.progress().load_first());
+        let start = Reserved(start.get());
+        if N::NUMBERS_PACKETS && start.position().0.checked_add(amount.position().0).is_none() {
+            queue.reserved().fetch_add((1u64 << 32).wrapping_neg());
+        }
+        Reservation { start, progress, first_in_line: resting.get() as u32 == start.position().0 }
+    }
+
+    #[inline(always)]
+    fn publish<N: Nic>(queue: Queue<'_, N>, written: Written) {
+        let Written { from, to, first_in_line, .. } = written;
+        // A publisher goes through the marks in order, so those in later words can go first, and
+        // all of the entries turn ready at once with the first word.
+        let mut later = marks::next_word(from);
+        while !later.reaches(to) {
+            queue.mark(later).fetch_xor(marks::bits(later, to));
+            later = later.plus(32);
+        }
+        let (word, bits) = (queue.mark(from), marks::bits(from, to));
+        if first_in_line {
+            // The baton is ours, so nobody is looking at the marks: no need to wait for this.
+            word.fetch_xor(bits | Baton::at(from, false).bits());
+        }
+        // The wave's entries and payloads come before its marks, for the publisher and through it
+        // for the NIC. A publisher's own next fence may do that already.
+        if !(first_in_line && arch::ORDERING_RELEASES) {
+            if holds_head_back::<N>(queue.side) {
+                arch::order_device();
+            } else {
+                arch::release_to_publisher();
+            }
+        }
+        if !first_in_line {
+            let Some(baton) = Baton::find(word.fetch_xor(bits).get(), from) else { return };
+            word.fetch_xor(baton.bits());
+        }
+        carry(queue, to, written.head, written.deferred);
+    }
+
+    #[inline(always)]
+    fn flush<N: Nic>(queue: Queue<'_, N>) -> bool {
+        let end = Reserved(queue.reserved().load()).position();
+        let word = queue.mark(end);
+        let seen = word.load();
+        // Other waves are at work unless the baton rests at the end.
+        let Some(baton) = Baton::find(seen, end) else { return false };
+        if !baton.owes() {
+            return true;
+        }
+        let unclaimed = marks::ready_run(seen, queue.layout().ring.depth, end) == 0;
+        if !unclaimed || word.compare_swap(seen, seen ^ baton.bits()).get() != seen {
+            return false;
+        }
+        carry(queue, end, last_request(queue, end).1, false);
+        true
+    }
+}
+
+/// Holds the baton, with all before `end` ready, until it can be left at an entry that is not.
+#[inline(always)]
+fn carry<N: Nic>(queue: Queue<'_, N>, mut end: Position, mut head: u64, mut deferred: bool) {
+    let mut rounds = 0;
+    loop {
+        if !deferred {
+            ring(queue, end, head);
+        }
+        // This doorbell and these entries come before the baton, for the next publisher: doorbells
+        // never go backwards.
+        arch::order_device();
+        let (word, baton) = (queue.mark(end), Baton::at(end, deferred));
+        let run =
+            marks::ready_run(word.fetch_xor(baton.bits()).get(), queue.layout().ring.depth, end);
+        if run == 0 {
+            break;
+        }
+        word.fetch_xor(baton.bits());
+        rounds += 1;
+        if rounds >= TURN {
+            // Set anew each round: the last publisher may be clearing its own only now.
+            queue.progress().fetch_or(Progress::HOLD);
+        }
+        (end, head) = last_request(queue, scan(queue, end.plus(run)));
+        deferred = false;
+    }
+    if !deferred {
+        queue.resting().store(end.0.into());
+    }
+    if rounds >= TURN {
+        queue.progress().fetch_and(!Progress::HOLD);
+    }
+}
+
+/// Goes on past the ready entries from `end`, where a run that filled its word has ended.
+#[inline(always)]
+fn scan<N: Nic>(queue: Queue<'_, N>, mut end: Position) -> Position {
+    let mut scans = 0;
+    let mut whole = end.0.is_multiple_of(32);
+    while whole && scans < SCANS {
+        // A later word's marks count only after the earlier ones, so the loads need no order.
+        let start = end;
+        let words: [_; SCAN_WORDS] =
+            core::array::from_fn(|i| queue.mark(start.plus(32 * i as u32)).load_each() as u32);
+        for word in words {
+            if whole {
+                let word = arch::uniform(word).into();
+                let run = marks::ready_run(word, queue.layout().ring.depth, end);
+                end = end.plus(run);
+                whole = run == 32;
+            }
+        }
+        scans += 1;
+    }
+    end
+}

@@ -1,0 +1,160 @@
+//! The calls that wait for sends to complete, and for signals to arrive.
+
+use super::access::SignalWord;
+use super::record::{Progress, Reserved};
+use super::send::post_nothing;
+use super::wait::{self, Look, Patience};
+use super::{Qp, Sharing, Ticket, poll};
+use crate::arch;
+use crate::error::Cause;
+use crate::ids::Position;
+use crate::nic::Side;
+use crate::{Memory, Nic, Refusal, Result, Wait};
+use core::cell::Cell;
+
+impl<N: Nic, S: Sharing> Qp<'_, N, S> {
+    #[inline(always)]
+    fn check(&self, ticket: Ticket) -> core::result::Result<(), Refusal> {
+        let ours = ticket.qp == self.index && ticket.side == Side::Send;
+        if ours { Ok(()) } else { Err(Refusal::ForeignTicket) }
+    }
+
+    /// Whether the request of `ticket` has completed, and so all before it. It does not wait.
+    #[inline(always)]
+    pub fn poll(&self, ticket: Ticket) -> Result<bool> {
+        let done = self.each_qp(
+            self.check(ticket),
+            #[inline(always)]
+            |group, qp| {
+                let queue = qp.queue(Side::Send);
+                let completed = wait::elect(
+                    group,
+                    #[inline(always)]
+                    || poll::advance(queue).map(Progress::completed),
+                )?;
+                Ok(!wait::is_outstanding(queue, completed, ticket.end))
+            },
+        )?;
+        if done {
+            // The completion comes before the caller's loads of what a read or an atomic fetched.
+            arch::acquire_from_nic();
+        }
+        Ok(done)
+    }
+
+    /// Waits until the request of `ticket` has completed, and so all before it. Their buffers are
+    /// the caller's again, and what they fetched is visible.
+    #[inline(always)]
+    pub fn wait(&self, ticket: Ticket) -> Result<()> {
+        self.each_qp(
+            self.check(ticket),
+            #[inline(always)]
+            |mut waiting, qp| {
+                let queue = qp.queue(Side::Send);
+                while !waiting.is_empty() {
+                    let completed = wait::elect(
+                        waiting,
+                        #[inline(always)]
+                        || wait::completion(queue, ticket.end),
+                    )?;
+                    waiting = waiting.filter(wait::is_outstanding(queue, completed, ticket.end));
+                }
+                Ok(())
+            },
+        )?;
+        // The completion comes before the caller's loads of what a read or an atomic fetched.
+        arch::acquire_from_nic();
+        Ok(())
+    }
+
+    /// Waits until every request whose post has returned, deferred or not, has completed. Their
+    /// buffers are the caller's again, and what they fetched is visible.
+    #[inline(always)]
+    pub fn quiet(&self) -> Result<()> {
+        self.each_qp(
+            Ok(()),
+            #[inline(always)]
+            |group, qp| {
+                let queue = qp.queue(Side::Send);
+                let outstanding = wait::elect(
+                    group,
+                    #[inline(always)]
+                    || {
+                        let reserved = queue.reserved().fetch();
+                        let progress = Progress(queue.progress().load_first());
+                        if progress.has(Progress::FAILED) {
+                            return Err(Cause::FLUSHED);
+                        }
+                        let end = Reserved(reserved.get()).position();
+                        Ok(Position(end.since(progress.completed())))
+                    },
+                )?;
+                // Completions come in order, so one signalled request behind the rest covers them,
+                // and rings for those that were deferred.
+                if outstanding.0 != 0 {
+                    let end = post_nothing::<N, S>(group, qp, true)?;
+                    wait::elect(
+                        group,
+                        #[inline(always)]
+                        || wait::completion(queue, end),
+                    )?;
+                }
+                Ok(())
+            },
+        )?;
+        // The completion comes before the caller's loads of what reads and atomics fetched.
+        arch::acquire_from_nic();
+        Ok(())
+    }
+
+    /// Waits until the 64-bit word at byte `offset` of `memory` is `at_least` that value, and
+    /// returns it. What was written before the signal is then visible.
+    ///
+    /// The peer is the rank that is expected to signal: a timeout names it and fails this queue
+    /// pair, and a failure of this queue pair ends the wait. Any change of the word is progress.
+    #[inline(always)]
+    pub fn wait_signal(&self, memory: &Memory<'_>, offset: u64, at_least: u64) -> Result<u64> {
+        let word = SignalWord::new(memory, offset)?;
+        let value = Cell::new(word.load());
+        // Lanes wait one after the other, but their time runs from here.
+        let patience = Patience { since: self.net.thread.now(), seen: digest(value.get()) };
+        self.each_lane(
+            #[inline(always)]
+            || {
+                if value.get() < at_least {
+                    value.set(word.load());
+                }
+                value.get() < at_least
+            },
+            #[inline(always)]
+            |qp| {
+                let queue = qp.queue(Side::Send);
+                let arrived = patience.until(
+                    queue,
+                    Wait::Signal,
+                    #[inline(always)]
+                    || {
+                        value.set(word.load());
+                        if value.get() >= at_least {
+                            return Ok(Look::Done(()));
+                        }
+                        poll::advance(queue).map(|_| Look::Pending(digest(value.get())))
+                    },
+                );
+                arrived.map_err(
+                    #[inline(always)]
+                    |cause| poll::fail(qp, cause),
+                )
+            },
+        )?;
+        // The signal comes before the caller's loads of the data that went ahead of it.
+        arch::acquire_from_nic();
+        Ok(value.get())
+    }
+}
+
+/// A number that changes with either half of a signal's word.
+#[inline(always)]
+fn digest(value: u64) -> u32 {
+    (value as u32).wrapping_add(((value >> 32) as u32).wrapping_mul(0x9e37_79b1))
+}

@@ -1,0 +1,118 @@
+//! The ready marks of a ring, and the baton that travels through them.
+//!
+//! A word covers 32 entries. Its low half has a bit for each, which the entry's poster flips, so
+//! what means "ready" alternates with the laps and no mark is ever cleared. Its high half holds the
+//! [`Baton`], if that lies at one of the 32. A poster and a publisher thus meet in one word: of two
+//! atomics on it, the second sees the first.
+//!
+//! The marks go round at twice the ring's depth or more. Nothing is written more than a ring ahead
+//! of the doorbell, so a publisher never sees the mark of another lap.
+
+use crate::ids::Position;
+use crate::nic::Depth;
+
+/// How many entries the marks of a ring cover.
+#[inline(always)]
+pub(super) fn span(depth: Depth) -> Depth {
+    Depth((2 * depth.0).max(64))
+}
+
+/// How many words of marks a ring has.
+pub fn mark_words(depth: Depth) -> u32 {
+    span(depth).0 / 32
+}
+
+/// Word `index` of the marks of a ring that has rung for everything before `position`.
+#[inline(always)]
+pub fn mark_image(depth: Depth, position: Position, index: u32) -> u64 {
+    let span = span(depth);
+    let flipped = span.index(position).saturating_sub(32 * index).min(32);
+    let marks = ((1u64 << flipped) - 1) ^ u64::from(lap_mask(span, position));
+    let has_baton = span.index(position) / 32 == index;
+    marks | if has_baton { Baton::at(position, false).bits() } else { 0 }
+}
+
+#[inline(always)]
+fn lap_mask(span: Depth, position: Position) -> u32 {
+    if span.odd_lap(position) { u32::MAX } else { 0 }
+}
+
+/// The first position of the word after that of `position`.
+#[inline(always)]
+pub(super) fn next_word(position: Position) -> Position {
+    Position(position.0 | 31).plus(1)
+}
+
+/// The marks of `from..to` that lie in the word of `from`.
+#[inline(always)]
+pub(super) fn bits(from: Position, to: Position) -> u64 {
+    let count = to.since(from).min(32);
+    (((1u64 << count) - 1) << (from.0 & 31)) & u64::from(u32::MAX)
+}
+
+/// How many entries in a row are ready from `position` on, in its `word`.
+#[inline(always)]
+pub(super) fn ready_run(word: u64, depth: Depth, position: Position) -> u32 {
+    ((word as u32 ^ lap_mask(span(depth), position)) >> (position.0 & 31)).trailing_ones()
+}
+
+/// The right to ring the doorbell, at rest before an entry that is not ready yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Baton(u32);
+
+impl Baton {
+    const PRESENT: u32 = 1;
+    /// Deferred entries before it have not been rung.
+    const OWES: u32 = 2;
+
+    #[inline(always)]
+    pub fn at(position: Position, owes: bool) -> Self {
+        Self(position.0 << 2 | if owes { Self::OWES } else { 0 } | Self::PRESENT)
+    }
+
+    /// The baton in `word`, if it lies at `position`.
+    #[inline(always)]
+    pub fn find(word: u64, position: Position) -> Option<Self> {
+        let found = Self((word >> 32) as u32);
+        (found.0 & !Self::OWES == Self::at(position, false).0).then_some(found)
+    }
+
+    #[inline(always)]
+    pub fn owes(self) -> bool {
+        self.0 & Self::OWES != 0
+    }
+
+    /// What to xor into a word, to put the baton in or take it out.
+    #[inline(always)]
+    pub fn bits(self) -> u64 {
+        u64::from(self.0) << 32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Flipping marks one by one across the counter's wrap must keep agreeing with the image.
+    #[test]
+    fn marks_survive_a_wrap() {
+        let depth = Depth(32);
+        let mut position = Position(u32::MAX - 200);
+        let mut words = [0, 1].map(|i| mark_image(depth, position, i) as u32);
+        for _ in 0..400 {
+            let word = &mut words[(position.0 as usize / 32) % 2];
+            assert_eq!(ready_run((*word).into(), depth, position), 0);
+            *word ^= bits(position, position.plus(1)) as u32;
+            assert_eq!(ready_run((*word).into(), depth, position), 1);
+            position = position.plus(1);
+            assert_eq!(words, [0, 1].map(|i| mark_image(depth, position, i) as u32));
+        }
+    }
+
+    #[test]
+    fn a_baton_is_found_only_where_it_lies() {
+        let word = Baton::at(Position(0), true).bits();
+        assert!(Baton::find(word, Position(0)).is_some_and(Baton::owes));
+        assert!(Baton::find(word, Position(1)).is_none() && Baton::find(0, Position(0)).is_none());
+    }
+}

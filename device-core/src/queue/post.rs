@@ -1,0 +1,215 @@
+//! Posting for the lanes of a wave that share a queue: reserve together, wait for room, store,
+//! publish.
+
+use super::access::Queue;
+use super::record::{Progress, Reserved};
+use super::ring::holds_head_back;
+use super::sharing::{Reservation, Sharing, Written};
+use super::wait;
+use crate::arch::{self, Group};
+use crate::error::Cause;
+use crate::ids::{Position, Psn};
+use crate::nic::{self, Place, Side, Wqe};
+use crate::{Local, Nic, Request};
+
+/// A request of this many bytes asks for a completion, so that a wait behind it sees progress.
+const LONG: u32 = 256 << 10;
+
+/// What a work queue takes.
+pub trait Work {
+    const SIDE: Side;
+    fn entries<N: Nic>(&self) -> u32;
+    fn bytes(&self) -> u32;
+    fn encode<N: Nic>(&self, place: Place, signaled: bool) -> Wqe;
+}
+
+impl Work for Request {
+    const SIDE: Side = Side::Send;
+
+    #[inline(always)]
+    fn entries<N: Nic>(&self) -> u32 {
+        N::entries(self)
+    }
+
+    #[inline(always)]
+    fn bytes(&self) -> u32 {
+        self.len as u32
+    }
+
+    #[inline(always)]
+    fn encode<N: Nic>(&self, place: Place, signaled: bool) -> Wqe {
+        N::encode_send(&self.signaled(signaled), place)
+    }
+}
+
+impl Work for Local {
+    const SIDE: Side = Side::Receive;
+
+    #[inline(always)]
+    fn entries<N: Nic>(&self) -> u32 {
+        1
+    }
+
+    #[inline(always)]
+    fn bytes(&self) -> u32 {
+        self.len as u32
+    }
+
+    #[inline(always)]
+    fn encode<N: Nic>(&self, place: Place, _: bool) -> Wqe {
+        N::encode_receive(self, place)
+    }
+}
+
+/// What a call knows of its requests before it sees them. It is the same in every lane.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    /// The doorbell may wait.
+    pub deferred: bool,
+    /// No request takes more than one entry.
+    pub short: bool,
+}
+
+/// One lane's requests, with the place of the first.
+struct Batch<'a, 'k, N, W, const K: usize> {
+    queue: Queue<'k, N>,
+    work: &'a [W; K],
+    start: Position,
+    psn: Psn,
+}
+
+impl<N: Nic, W: Work, const K: usize> Batch<'_, '_, N, W, K> {
+    /// Calls `visit` with each request, its place and its end.
+    #[inline(always)]
+    fn each(&self, mut visit: impl FnMut(&W, Place, Position)) {
+        let ring = self.queue.layout().ring;
+        let mut place = ring.place(self.start, self.psn);
+        for work in self.work {
+            let end = place.position.plus(work.entries::<N>());
+            visit(work, place, end);
+            place.position = end;
+            place.psn.0 = place.psn.0.wrapping_add(nic::packets(work.bytes(), ring.mtu_log2));
+        }
+    }
+
+    /// Calls `store` with each request that starts in `from..to`, encoded, and with its end.
+    #[inline(always)]
+    fn encode(
+        &self,
+        from: Position,
+        to: Position,
+        mut store: impl FnMut(Position, &Wqe, Position),
+    ) {
+        self.each(
+            #[inline(always)]
+            |work, place, end| {
+                if place.position.since(from) < to.since(from) {
+                    let due = (place.position.0 ^ end.0) >= self.queue.layout().signal_every;
+                    let wqe = work.encode::<N>(place, due | (work.bytes() >= LONG));
+                    store(place.position, &wqe, end);
+                }
+            },
+        );
+    }
+
+    /// Stores the group's requests of `from..to`. Returns the first word of the last one, in the
+    /// lane that has it.
+    #[inline(always)]
+    fn store(&self, group: Group<'_>, from: Position, to: Position) -> Option<u64> {
+        let mut last = None;
+        if group.is_member() {
+            self.encode(
+                from,
+                to,
+                #[inline(always)]
+                |position, wqe, end| {
+                    self.queue.store_body(position, wqe);
+                    last = (end == to).then_some(wqe.slots[0].head());
+                },
+            );
+        }
+        // Whichever lane releases next does so for the stores of all.
+        group.sync();
+        if holds_head_back::<N>(W::SIDE) {
+            // The NIC must find the rest of each entry and its payload once it sees the head.
+            arch::release_to_nic();
+            if group.is_member() {
+                self.encode(
+                    from,
+                    to,
+                    #[inline(always)]
+                    |position, wqe, _| self.queue.store_head(position, wqe),
+                );
+            }
+            group.sync();
+        }
+        last
+    }
+}
+
+/// Posts each member's `work`, in lane order, and returns the end of this lane's.
+#[inline(always)]
+pub fn submit<N: Nic, S: Sharing, W: Work, const K: usize>(
+    group: Group<'_>,
+    queue: Queue<'_, N>,
+    work: &[W; K],
+    manner: Manner,
+) -> Result<Position, Cause> {
+    let short = manner.short || N::MOST_ENTRIES == 1;
+    let (mut my_entries, mut my_packets) = (0, 0);
+    for work in work {
+        my_entries += work.entries::<N>();
+        my_packets += nic::packets(work.bytes(), queue.layout().ring.mtu_log2);
+    }
+    let (entries_before, entries) = group.sum(my_entries, K as u32, !short);
+    let numbered = N::NUMBERS_PACKETS && W::SIDE == Side::Send;
+    let (packets_before, packets) =
+        if numbered { group.sum(my_packets, K as u32, true) } else { (0, 0) };
+
+    let mut got = Reservation::default();
+    if group.leads() {
+        got = S::reserve(queue, Reserved::new(Position(entries), Psn(packets)));
+    }
+    let mut from = Position(group.broadcast(got.start.position().0));
+    let first_psn = if numbered { group.broadcast(got.start.psn().0) } else { 0 };
+    let mut completed = Position(group.broadcast(got.progress.completed().0));
+    let stopped = got.progress.has(Progress::FAILED | Progress::HOLD);
+    let flags = group.broadcast(u32::from(stopped) | u32::from(got.first_in_line) << 1);
+    let (mut stopped, mut first_in_line) = (flags & 1 != 0, flags & 2 != 0);
+
+    let end = from.plus(entries);
+    let psn = Psn(first_psn.wrapping_add(packets_before));
+    let batch = Batch { queue, work, start: from.plus(entries_before), psn };
+    let capacity = queue.layout().capacity;
+    // A batch that does not fit goes in pieces, each published before the wait for the next.
+    loop {
+        let mut to = end;
+        if stopped || !completed.plus(capacity).reaches(end) {
+            let least = if short { 1 } else { N::MOST_ENTRIES.min(end.since(from)) };
+            completed = wait::elect(
+                group,
+                #[inline(always)]
+                || wait::room(queue, from.plus(least)),
+            )?;
+            to = from.plus(completed.plus(capacity).since(from).min(end.since(from)));
+            if !short {
+                let mut cut = false;
+                batch.each(|_, place, end| cut |= place.position.plus(1) == to && end != to);
+                to = to.minus(u32::from(!group.filter(cut).is_empty()));
+            }
+        }
+        if let Some(head) = batch.store(group, from, to) {
+            // A doorbell waits only while the next request is sure to fit, so that nobody waits for
+            // room behind entries that the NIC has not heard of.
+            let deferred =
+                manner.deferred && completed.plus(capacity).reaches(to.plus(N::MOST_ENTRIES));
+            S::publish(queue, Written { from, to, head, first_in_line, deferred });
+        }
+        // Another lane may publish next, or reserve.
+        group.sync();
+        if to == end {
+            return Ok(batch.start.plus(my_entries));
+        }
+        (from, stopped, first_in_line) = (to, false, false);
+    }
+}

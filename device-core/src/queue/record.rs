@@ -1,0 +1,182 @@
+//! A queue pair in device memory, as the host lays it out and kernels keep it.
+//!
+//! Words that change lie on cache lines apart from those that do not, and the word that every
+//! poster adds to has a line of its own.
+
+use super::WorkRing;
+use crate::ids::{CqNumber, Position, Psn};
+use crate::nic::Depth;
+use crate::{Local, Rank, Remote};
+use bytemuck::{Pod, Zeroable};
+
+/// Where the parts of a work queue and of its CQ are. It does not change during a launch.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Layout {
+    /// The ring.
+    pub ring: WorkRing,
+    /// The address of the ready marks.
+    pub marks: u64,
+    /// The address of the doorbell register.
+    pub doorbell: u64,
+    /// The address of the doorbell record.
+    pub record: u64,
+    /// The address of the CQ's ring, or 0 for a queue pair that is not connected.
+    pub cq: u64,
+    /// The address of the CQ's doorbell record or register.
+    pub cq_bell: u64,
+    /// How many ticks of the clock a wait may pass without progress.
+    pub timeout: u64,
+    /// The CQ's number.
+    pub cq_number: CqNumber,
+    /// The size of the CQ's ring: twice that of the work queue, as a request may cause two CQEs.
+    pub cq_depth: Depth,
+    /// How many entries may be outstanding.
+    pub capacity: u32,
+    /// A power of two: requests that reach a multiple of it ask for a completion.
+    pub signal_every: u32,
+    /// Zero.
+    pub padding: [u64; 4],
+}
+
+impl Layout {
+    /// The greatest [`Self::signal_every`] with which a full ring always has a completion coming
+    /// that makes room for a request of two entries.
+    pub const fn signal_interval(capacity: u32) -> u32 {
+        1 << capacity.div_ceil(2).ilog2()
+    }
+}
+
+/// What has been reserved: entries in the low 32 bits, packets in the high 24, so that one atomic
+/// add takes both. Whoever makes the entries wrap takes the carry out of the bits between.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Reserved(pub(super) u64);
+
+impl Reserved {
+    /// The two counts as one word.
+    #[inline(always)]
+    pub const fn new(position: Position, psn: Psn) -> Self {
+        Self((psn.0 as u64) << 40 | position.0 as u64)
+    }
+
+    /// The next entry to reserve.
+    #[inline(always)]
+    pub const fn position(self) -> Position {
+        Position(self.0 as u32)
+    }
+
+    #[inline(always)]
+    pub(super) const fn psn(self) -> Psn {
+        Psn((self.0 >> 40) as u32)
+    }
+}
+
+/// How far completions have been consumed, with the queue's flags, so that a poster learns all in
+/// one load.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Progress(pub(super) u64);
+
+impl Progress {
+    /// A lane is reading the CQ.
+    pub(super) const POLLING: u64 = 1 << 56;
+    /// The queue pair has failed.
+    pub(super) const FAILED: u64 = 1 << 57;
+    /// The publisher has had its turn, and new posters wait for it to leave.
+    pub(super) const HOLD: u64 = 1 << 58;
+
+    /// The progress of a queue pair that refuses everything.
+    pub const DEAD: Self = Self(Self::FAILED);
+
+    /// The two counts as one word, with no flag set.
+    #[inline(always)]
+    pub const fn new(completed: Position, cq: Position) -> Self {
+        Self(((cq.0 & 0xff_ffff) as u64) << 32 | completed.0 as u64)
+    }
+
+    /// All entries before this have completed, and may be written again.
+    #[inline(always)]
+    pub const fn completed(self) -> Position {
+        Position(self.0 as u32)
+    }
+
+    /// The next CQE to read, in 24 bits.
+    #[inline(always)]
+    pub const fn cq(self) -> Position {
+        Position((self.0 >> 32) as u32 & 0xff_ffff)
+    }
+
+    #[inline(always)]
+    pub(super) const fn has(self, flags: u64) -> bool {
+        self.0 & flags != 0
+    }
+}
+
+/// The words of a work queue that change.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Counters {
+    /// What posters have reserved.
+    pub reserved: Reserved,
+    padding: [u64; 15],
+    /// What pollers have consumed.
+    pub progress: Progress,
+    /// The doorbell has been rung for all entries before this position.
+    pub rung: u64,
+    /// A position at which the baton came to rest with all before it rung.
+    pub resting: u64,
+    more_padding: [u64; 13],
+}
+
+impl Counters {
+    /// The counters of a queue that has completed `position` entries and as many CQEs.
+    pub fn idle(position: Position, psn: Psn) -> Self {
+        Self {
+            reserved: Reserved::new(position, psn),
+            progress: Progress::new(position, position),
+            rung: position.0.into(),
+            resting: position.0.into(),
+            ..Self::zeroed()
+        }
+    }
+}
+
+/// A work queue with its CQ.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct QueueRecord {
+    /// Where its parts are.
+    pub layout: Layout,
+    /// Its state.
+    pub counters: Counters,
+}
+
+/// A queue pair.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct QpRecord {
+    /// The send queue.
+    pub send: QueueRecord,
+    /// The receive queue.
+    pub receive: QueueRecord,
+    /// A word for the results of atomics that nobody reads.
+    pub sink: Local,
+    /// The peer's such word, which empty writes name.
+    pub peer_sink: Remote,
+    /// The rank at the other end.
+    pub peer: Rank,
+    /// The index among the queue pairs to that rank.
+    pub index: u32,
+    /// The NIC that it is on, at both ends.
+    pub nic: u32,
+    padding: [u32; 17],
+    /// The bits of the first [`Error`](crate::Error), or 0.
+    pub fault: u64,
+    more_padding: [u64; 15],
+}
+
+static_assertions::const_assert_eq!(size_of::<Layout>(), 128);
+static_assertions::const_assert_eq!(size_of::<QueueRecord>(), 384);
+static_assertions::const_assert_eq!(core::mem::offset_of!(QpRecord, fault), 896);
+static_assertions::const_assert_eq!(size_of::<QpRecord>(), 1024);

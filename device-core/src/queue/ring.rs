@@ -1,0 +1,97 @@
+//! Storing an encoded request in a ring.
+#![allow(unsafe_code)]
+
+use crate::arch::{self, sealed::Plain};
+use crate::ids::{Position, Psn};
+use crate::nic::{Depth, Place, Side, Wqe};
+use crate::{Nic, QpNumber, Request};
+use bytemuck::{Pod, Zeroable};
+
+/// The memory of a work queue. Kernels post through a [`Qp`](crate::Qp); this is the step of a
+/// post that builds and stores one entry, apart from all the rest.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct WorkRing {
+    entries: u64,
+    table: u64,
+    pub(super) qp: QpNumber,
+    pub(super) depth: Depth,
+    pub(super) mtu_log2: u32,
+    padding: u32,
+}
+
+impl WorkRing {
+    /// A ring of `depth` entries at address `entries`. `depth` and `mtu` are powers of two. bnxt
+    /// also needs its MSN table, of `16 * depth` bytes at address `table`.
+    pub const fn new(entries: u64, table: u64, qp: QpNumber, depth: u32, mtu: u32) -> Self {
+        Self { entries, table, qp, depth: Depth(depth), mtu_log2: mtu.trailing_zeros(), padding: 0 }
+    }
+
+    /// Stores `request` as send number `position`, with `psn` as its first packet. Nothing is
+    /// checked, reserved or rung.
+    ///
+    /// # Safety
+    /// The ring and the table are writable device memory of the stated sizes, aligned to 16 bytes.
+    #[inline(always)]
+    pub unsafe fn store<N: Nic>(&self, request: &Request, position: u32, psn: u32) {
+        let position = Position(position);
+        let wqe = N::encode_send(request, self.place(position, Psn(psn)));
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.store_body::<N>(Side::Send, position, &wqe);
+            if holds_head_back::<N>(Side::Send) {
+                // The NIC must find the rest of the entry and the payload once it sees the head.
+                arch::release_to_nic();
+                self.store_head::<N>(position, &wqe);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn place(&self, position: Position, psn: Psn) -> Place {
+        Place { qp: self.qp, depth: self.depth, position, psn, mtu_log2: self.mtu_log2 }
+    }
+
+    #[inline(always)]
+    pub(super) fn address<N: Nic>(&self, side: Side, position: Position) -> u64 {
+        self.entries + u64::from(self.depth.index(position) * N::slots(side) * 16)
+    }
+
+    /// Stores all of `wqe` but a head that is held back.
+    ///
+    /// # Safety
+    /// As for [`Self::store`].
+    #[inline(always)]
+    pub(super) unsafe fn store_body<N: Nic>(&self, side: Side, position: Position, wqe: &Wqe) {
+        let address = self.address::<N>(side, position);
+        let first = usize::from(holds_head_back::<N>(side));
+        // SAFETY: every offset is masked to the ring or to the table.
+        unsafe {
+            for i in first..N::slots(side) as usize {
+                arch::store_slot(address + 16 * i as u64, wqe.slots[i]);
+            }
+            if let Some(slot) = wqe.overflow {
+                arch::store_slot(self.address::<N>(side, position.plus(1)), slot);
+            }
+            if let Some((offset, word)) = wqe.table {
+                word.store(self.table + u64::from(offset));
+            }
+        }
+    }
+
+    /// Stores the head that [`Self::store_body`] held back.
+    ///
+    /// # Safety
+    /// As for [`Self::store`].
+    #[inline(always)]
+    pub(super) unsafe fn store_head<N: Nic>(&self, position: Position, wqe: &Wqe) {
+        // SAFETY: the offset is masked to the ring.
+        unsafe { arch::store_slot_system(self.address::<N>(Side::Send, position), wqe.slots[0]) }
+    }
+}
+
+/// Whether an entry's first slot is stored last, after a release of all the rest.
+#[inline(always)]
+pub(super) fn holds_head_back<N: Nic>(side: Side) -> bool {
+    N::FETCHES_EARLY && side == Side::Send
+}

@@ -1,0 +1,151 @@
+//! The calls that post on a send queue.
+
+use super::access::QpState;
+use super::post::{Manner, submit};
+use super::record::Progress;
+use super::{Qp, Sharing, Ticket, wait};
+use crate::arch::Group;
+use crate::error::Cause;
+use crate::ids::Position;
+use crate::nic::Side;
+use crate::{Local, Nic, Remote, Request, Result};
+
+/// How a signal changes its word at the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Signal {
+    /// Stores the value.
+    Set(u64),
+    /// Adds the value, atomically with the additions of other peers.
+    Add(u64),
+}
+
+impl<N: Nic, S: Sharing> Qp<'_, N, S> {
+    /// `SHORT` says that no request is masked. Both constants make a call site of their own.
+    #[inline(always)]
+    fn submit<const DEFERRED: bool, const SHORT: bool, const K: usize>(
+        &self,
+        requests: &[Request; K],
+    ) -> Result<Position> {
+        const { assert!(K > 0 && K <= 64, "a lane posts 1 to 64 requests at once") };
+        let mut valid = Ok(());
+        for request in requests {
+            valid = valid.and(request.check::<N>());
+        }
+        let manner = Manner { deferred: DEFERRED, short: SHORT };
+        self.each_qp(
+            valid,
+            #[inline(always)]
+            |group, qp| submit::<N, S, _, K>(group, qp.queue(Side::Send), requests, manner),
+        )
+    }
+
+    /// Posts a request. It reaches the NIC with no further call, and may outlive the kernel.
+    ///
+    /// If the ring is full, the call waits for room. An invalid request is refused before it
+    /// takes any, and the queue pair goes on.
+    #[inline(always)]
+    pub fn post(&self, request: Request) -> Result<()> {
+        self.post_all([request])
+    }
+
+    /// Posts requests that follow each other in the ring, under one doorbell. If one is invalid,
+    /// none is posted.
+    #[inline(always)]
+    pub fn post_all<const K: usize>(&self, requests: [Request; K]) -> Result<()> {
+        self.submit::<false, false, K>(&requests).map(drop)
+    }
+
+    /// Posts a request whose doorbell may wait for the next [`Self::post`], [`Self::flush`] or
+    /// [`Self::quiet`], or for the ring to fill.
+    #[inline(always)]
+    pub fn post_deferred(&self, request: Request) -> Result<()> {
+        self.submit::<true, false, 1>(&[request]).map(drop)
+    }
+
+    /// Posts a request that can be waited for by itself, with [`Self::wait`] or [`Self::poll`].
+    #[inline(always)]
+    pub fn post_signaled(&self, request: Request) -> Result<Ticket> {
+        let end = self.submit::<false, false, 1>(&[request.signaled(true)])?;
+        Ok(Ticket { qp: self.index, side: Side::Send, end })
+    }
+
+    /// Posts a write of all of `from` to the start of `to`.
+    #[inline(always)]
+    pub fn put(&self, to: Remote, from: Local) -> Result<()> {
+        self.submit::<false, true, 1>(&[Request::write(to, from)]).map(drop)
+    }
+
+    /// Posts a read of all of `from` into the start of `to`. The data is there after a
+    /// [`Self::quiet`].
+    #[inline(always)]
+    pub fn get(&self, to: Local, from: Remote) -> Result<()> {
+        self.submit::<false, true, 1>(&[Request::read(to, from)]).map(drop)
+    }
+
+    #[inline(always)]
+    fn signal_request(&self, word: Remote, signal: Signal) -> Result<Request> {
+        if !word.address().0.is_multiple_of(8) {
+            return Err(self.refuse(crate::Refusal::Misaligned));
+        }
+        Ok(match signal {
+            Signal::Set(value) => Request::write_inline(word, &value.to_ne_bytes()),
+            Signal::Add(value) => Request::fetch_add(word, self.state().sink(), value),
+        })
+    }
+
+    /// Changes the 64-bit `word` at the peer, after every write whose post on this queue pair has
+    /// returned, in any wave.
+    #[inline(always)]
+    pub fn signal(&self, word: Remote, signal: Signal) -> Result<()> {
+        self.submit::<false, true, 1>(&[self.signal_request(word, signal)?]).map(drop)
+    }
+
+    /// [`Self::put`] and then [`Self::signal`], under one doorbell. The signal arrives even if
+    /// `from` is empty.
+    #[inline(always)]
+    pub fn put_signal(&self, to: Remote, from: Local, word: Remote, signal: Signal) -> Result<()> {
+        let requests = [Request::write(to, from), self.signal_request(word, signal)?];
+        self.submit::<false, true, 2>(&requests).map(drop)
+    }
+
+    /// Sees to it that the doorbell rings for every deferred request whose post has returned.
+    #[inline(always)]
+    pub fn flush(&self) -> Result<()> {
+        self.each_qp(
+            Ok(()),
+            #[inline(always)]
+            |group, qp| {
+                let queue = qp.queue(Side::Send);
+                let rung = wait::elect(
+                    group,
+                    #[inline(always)]
+                    || {
+                        if Progress(queue.progress().load_first()).has(Progress::FAILED) {
+                            return Err(Cause::FLUSHED);
+                        }
+                        Ok(Position(S::flush(queue).into()))
+                    },
+                )?;
+                if rung.0 == 0 {
+                    post_nothing::<N, S>(group, qp, false)?;
+                }
+                Ok(())
+            },
+        )
+    }
+}
+
+/// Posts an empty write for the group's leader, and returns its end in that lane.
+#[inline(always)]
+pub(super) fn post_nothing<N: Nic, S: Sharing>(
+    group: Group<'_>,
+    qp: QpState<'_, N>,
+    signaled: bool,
+) -> core::result::Result<Position, Cause> {
+    let sink = qp.sink();
+    let nothing = Request::write(qp.peer_sink(), Local::new(sink.address(), 0, sink.key()));
+    let manner = Manner { deferred: false, short: true };
+    let leader = group.filter(group.leads());
+    submit::<N, S, _, 1>(leader, qp.queue(Side::Send), &[nothing.signaled(signaled)], manner)
+}

@@ -1,0 +1,117 @@
+//! The two ways to reserve and publish: among many waves, or as a queue's only user.
+
+use super::access::Queue;
+use super::record::{Progress, Reserved};
+use crate::Nic;
+use crate::arch;
+use crate::ids::Position;
+use crate::nic::Side;
+
+/// Who may use a [`Qp`](crate::Qp) meanwhile: [`Shared`] or [`Owned`].
+pub trait Sharing: Copy + Protocol {}
+
+/// Any waves may use the queue pair at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Shared;
+
+/// One wave has the queue pair to itself. See [`Qp::owned`](crate::Qp::owned).
+#[derive(Clone, Copy, Debug)]
+pub struct Owned;
+
+impl Sharing for Shared {}
+impl Sharing for Owned {}
+
+/// What a reservation returns.
+#[derive(Clone, Copy, Default)]
+pub struct Reservation {
+    pub start: Reserved,
+    pub progress: Progress,
+    /// Whether the right to ring is known to be the caller's.
+    pub first_in_line: bool,
+}
+
+/// Entries that their posters have stored.
+#[derive(Clone, Copy)]
+pub struct Written {
+    pub from: Position,
+    pub to: Position,
+    /// The first word of the last request.
+    pub head: u64,
+    pub first_in_line: bool,
+    /// Whether the doorbell may wait.
+    pub deferred: bool,
+}
+
+/// Each function runs in one lane.
+pub trait Protocol {
+    /// Takes `amount` of entries and packets.
+    fn reserve<N: Nic>(queue: Queue<'_, N>, amount: Reserved) -> Reservation;
+
+    /// Releases what the wave has written, and sees to it that the doorbell rings.
+    fn publish<N: Nic>(queue: Queue<'_, N>, written: Written);
+
+    /// Rings for deferred entries. If that cannot be done now it returns `false`, and the caller
+    /// posts a request that is not deferred.
+    fn flush<N: Nic>(queue: Queue<'_, N>) -> bool;
+}
+
+/// Rings for the entries before `end`, which have been released to this publisher.
+#[inline(always)]
+pub fn ring<N: Nic>(queue: Queue<'_, N>, end: Position, head: u64) {
+    // The marks that this lane has seen, and so the entries and payloads behind them, and the last
+    // publisher's doorbell, come before this doorbell for the NIC.
+    arch::order_system();
+    queue.ring_doorbell(end, head);
+    queue.rung().store(end.0.into());
+}
+
+/// The end and the first word of the request that covers the entry before `end`.
+#[inline(always)]
+pub fn last_request<N: Nic>(queue: Queue<'_, N>, end: Position) -> (Position, u64) {
+    // Only a family with longer requests has a doorbell that repeats the request.
+    if N::MOST_ENTRIES == 1 || queue.side == Side::Receive {
+        return (end, 0);
+    }
+    // The marks that this lane has seen come before its loads of the entries that they cover.
+    arch::order_system();
+    let (last, before) = (queue.load_head(end.minus(1)), queue.load_head(end.minus(2)));
+    if N::continues(last, end.minus(1)) {
+        (end.plus(1), last)
+    } else if N::continues(before, end.minus(2)) {
+        (end, before)
+    } else {
+        (end, last)
+    }
+}
+
+impl Protocol for Owned {
+    #[inline(always)]
+    fn reserve<N: Nic>(queue: Queue<'_, N>, amount: Reserved) -> Reservation {
+        let start = queue.reserved().fetch();
+        let progress = Progress(queue.progress().load_first());
+        let start = Reserved(start.get());
+        let psn = crate::ids::Psn(start.psn().0.wrapping_add(amount.psn().0));
+        queue.reserved().store(Reserved::new(start.position().plus(amount.position().0), psn).0);
+        Reservation { start, progress, first_in_line: true }
+    }
+
+    #[inline(always)]
+    fn publish<N: Nic>(queue: Queue<'_, N>, written: Written) {
+        if !arch::ORDERING_RELEASES && !super::ring::holds_head_back::<N>(queue.side) {
+            // The wave's entries and payloads come before the doorbell for the NIC.
+            arch::release_to_nic();
+        }
+        if !written.deferred {
+            ring(queue, written.to, written.head);
+        }
+    }
+
+    #[inline(always)]
+    fn flush<N: Nic>(queue: Queue<'_, N>) -> bool {
+        let end = Reserved(queue.reserved().load()).position();
+        if Position(queue.rung().load() as u32) != end {
+            ring(queue, end, last_request(queue, end).1);
+        }
+        true
+    }
+}
