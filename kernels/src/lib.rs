@@ -1,2 +1,7 @@
-//! The kernels that ship with wavebell.
+//! The kernels that ship with wavebell: the examples, the benchmarks, and probes whose machine code
+//! is counted. They use device-core's public API only.
 #![no_std]
+
+pub mod allgather;
+pub mod bench;
+pub mod probes;
