@@ -94,27 +94,13 @@ pub struct Failure {
 
 impl Failure {
     pub(super) fn new(rank: Rank, fault: Fault, detail: impl Into<String>) -> Self {
-        Self {
-            rank,
-            fault,
-            detail: detail.into(),
-        }
+        Self { rank, fault, detail: detail.into() }
     }
 }
 
 impl From<Failure> for Error {
-    fn from(
-        Failure {
-            rank,
-            fault,
-            detail,
-        }: Failure,
-    ) -> Self {
-        Self::Rank {
-            rank,
-            fault,
-            detail,
-        }
+    fn from(Failure { rank, fault, detail }: Failure) -> Self {
+        Self::Rank { rank, fault, detail }
     }
 }
 
@@ -125,10 +111,7 @@ pub(super) trait During<T> {
 
 impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
     fn during(self, step: impl Into<String>) -> Result<T> {
-        self.map_err(|source| Error::Io {
-            step: step.into(),
-            source: source.into(),
-        })
+        self.map_err(|source| Error::Io { step: step.into(), source: source.into() })
     }
 }
 

@@ -63,14 +63,10 @@ impl Job {
             Ok(all)
         };
         let machine = machine_id();
-        let one_machine = gather(&machine)?
-            .chunks(size_of::<MachineId>())
-            .all(|other| other == machine);
+        let one_machine =
+            gather(&machine)?.chunks(size_of::<MachineId>()).all(|other| other == machine);
         let broadcast = |id: &[u8; UniqueId::LEN]| Ok(gather(id)?[..id.len()].to_vec());
-        Self::enter(
-            launcher::share_id(rank, size, one_machine, broadcast)?,
-            options,
-        )
+        Self::enter(launcher::share_id(rank, size, one_machine, broadcast)?, options)
     }
 
     /// Makes a job whose ranks are threads of this process. Move each item to its own thread.
@@ -88,12 +84,7 @@ impl Job {
 
     fn alone(options: &Options, source: &str) -> Result<Self> {
         options.check(1, source)?;
-        Ok(Self::assemble(
-            None,
-            Membership::alone(),
-            Reactor::start()?,
-            options,
-        ))
+        Ok(Self::assemble(None, Membership::alone(), Reactor::start()?, options))
     }
 
     fn enter(ticket: Ticket, options: &Options) -> Result<Self> {
@@ -127,21 +118,12 @@ impl Job {
         let applications: Vec<_> = tickets.iter().map(apply).collect();
         let mut jobs = Vec::new();
         for (ticket, admitted) in tickets.iter().zip(applications) {
-            jobs.push(Self::assemble(
-                Some(ticket),
-                admitted()??,
-                Arc::clone(&reactor),
-                options,
-            ));
+            jobs.push(Self::assemble(Some(ticket), admitted()??, Arc::clone(&reactor), options));
         }
         // The first collective proves every link, and that nobody needs the rendezvous any more.
-        let firsts: Vec<_> = jobs
-            .iter()
-            .map(|job| job.begin(&mut job.turn(), Operation::Join, &[]))
-            .collect();
-        firsts
-            .into_iter()
-            .try_for_each(|finish| finish().map(drop))?;
+        let firsts: Vec<_> =
+            jobs.iter().map(|job| job.begin(&mut job.turn(), Operation::Join, &[])).collect();
+        firsts.into_iter().try_for_each(|finish| finish().map(drop))?;
         Ok(jobs)
     }
 
@@ -157,11 +139,7 @@ impl Job {
             membership,
             timeout: Mutex::new(options.timeout),
             calls: Mutex::new(0),
-            launcher: Mutex::new(
-                venue
-                    .filter(|venue| venue.root == RootKind::Launcher)
-                    .cloned(),
-            ),
+            launcher: Mutex::new(venue.filter(|venue| venue.root == RootKind::Launcher).cloned()),
             root: ticket.and_then(|ticket| ticket.root.clone()),
             reactor,
         }
@@ -169,9 +147,6 @@ impl Job {
 }
 
 fn check_rank(rank: Rank, size: u32) -> Result<()> {
-    require!(
-        rank.0 < size,
-        "there is no rank {rank} in a job of {size} ranks"
-    );
+    require!(rank.0 < size, "there is no rank {rank} in a job of {size} ranks");
     Ok(())
 }

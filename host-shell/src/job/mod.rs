@@ -140,20 +140,14 @@ impl Job {
         let operation = Operation::AllToAll { len: blocks.len() };
         self.check_result_len(operation, blocks.len())?;
         if !blocks.len().is_multiple_of(self.size() as usize) {
-            return Err(self.misuse(
-                operation,
-                format!("that is not {} equal blocks", self.size()),
-            ));
+            return Err(self.misuse(operation, format!("that is not {} equal blocks", self.size())));
         }
         self.collective(operation, blocks).map(Vec::from)
     }
 
     /// Copies `root`'s `data` over that of the other ranks, which has the same length.
     pub fn broadcast(&self, root: Rank, data: &mut [u8]) -> Result<()> {
-        let operation = Operation::Broadcast {
-            root: root.0,
-            len: data.len(),
-        };
+        let operation = Operation::Broadcast { root: root.0, len: data.len() };
         self.check_result_len(operation, data.len())?;
         if root.0 >= self.size() {
             return Err(self.misuse(operation, format!("the job has {} ranks", self.size())));
@@ -184,10 +178,7 @@ impl Job {
     /// Fails if a rank is known to have died, failed or left, so that the next collective cannot
     /// finish. It does not wait, and any thread may ask at any time.
     pub fn check(&self) -> Result<()> {
-        self.membership
-            .mesh
-            .failure()
-            .map_or(Ok(()), |failure| Err(self.fail(failure)))
+        self.membership.mesh.failure().map_or(Ok(()), |failure| Err(self.fail(failure)))
     }
 
     /// Gives up on the job. The other ranks' collectives fail with "rank `cause` `detail`", unless
@@ -208,11 +199,7 @@ impl Job {
 
     /// Tells the launcher before the caller, who may end the process.
     fn fail(&self, failure: Failure) -> Error {
-        let launcher = self
-            .launcher
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        let launcher = self.launcher.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(venue) = launcher {
             let _ = self.reactor.begin(member::report(venue, failure.clone()))();
         }
@@ -257,14 +244,9 @@ impl Job {
         operation: Operation,
         input: &[u8],
     ) -> impl FnOnce() -> Result<Bytes> + use<'a> {
-        let call = Call {
-            number: *calls,
-            operation,
-        };
+        let call = Call { number: *calls, operation };
         *calls += u64::from(operation.is_job_wide());
-        let Membership {
-            mesh, placement, ..
-        } = &self.membership;
+        let Membership { mesh, placement, .. } = &self.membership;
         let collective = Collective {
             mesh: Arc::clone(mesh),
             placement: Arc::clone(placement),
@@ -272,9 +254,7 @@ impl Job {
             call,
             timeout: self.timeout(),
         };
-        let finish = self
-            .reactor
-            .begin(collective.run(Bytes::copy_from_slice(input)));
+        let finish = self.reactor.begin(collective.run(Bytes::copy_from_slice(input)));
         move || finish()?.map_err(|failure| self.fail(failure))
     }
 }

@@ -29,12 +29,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            timeout: Duration::from_secs(60),
-            ranks: None,
-            hosts: None,
-            host_labels: None,
-        }
+        Self { timeout: Duration::from_secs(60), ranks: None, hosts: None, host_labels: None }
     }
 }
 
@@ -46,26 +41,17 @@ impl Options {
 
     /// Sets [`ranks`](Self::ranks).
     pub fn with_ranks(self, ranks: impl Into<Option<u32>>) -> Self {
-        Self {
-            ranks: ranks.into(),
-            ..self
-        }
+        Self { ranks: ranks.into(), ..self }
     }
 
     /// Sets [`hosts`](Self::hosts).
     pub fn with_hosts(self, hosts: impl Into<Option<u32>>) -> Self {
-        Self {
-            hosts: hosts.into(),
-            ..self
-        }
+        Self { hosts: hosts.into(), ..self }
     }
 
     /// Sets [`host_labels`](Self::host_labels).
     pub fn with_host_labels(self, labels: impl Into<Vec<u32>>) -> Self {
-        Self {
-            host_labels: Some(labels.into()),
-            ..self
-        }
+        Self { host_labels: Some(labels.into()), ..self }
     }
 
     /// Checks the options against the job's size, which `source` gave.
@@ -73,20 +59,14 @@ impl Options {
         check_size(size, MAX_RANKS)?;
         require!(!self.timeout.is_zero(), "--timeout must be more than zero");
         if let Some(ranks) = self.ranks {
-            require!(
-                ranks == size,
-                "--ranks is {ranks}, but the job's size is {size} ({source})"
-            );
+            require!(ranks == size, "--ranks is {ranks}, but the job's size is {size} ({source})");
         }
         if let Some(hosts) = self.hosts {
             require!(
                 (1..=size).contains(&hosts),
                 "--hosts is {hosts}, but must be from 1 to the number of ranks, {size}"
             );
-            require!(
-                self.host_labels.is_none(),
-                "give either hosts or host_labels, not both"
-            );
+            require!(self.host_labels.is_none(), "give either hosts or host_labels, not both");
         }
         if let Some(labels) = &self.host_labels {
             require!(

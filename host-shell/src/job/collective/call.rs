@@ -73,9 +73,7 @@ pub fn odd_one_out<T: Copy + Eq + std::hash::Hash>(values: &[(Rank, T)]) -> Opti
     for (_, value) in values {
         *counts.entry(value).or_insert(0usize) += 1;
     }
-    let usual = values
-        .iter()
-        .min_by_key(|(_, value)| Reverse(counts[value]))?;
+    let usual = values.iter().min_by_key(|(_, value)| Reverse(counts[value]))?;
     let odd = values.iter().find(|(_, value)| *value != usual.1)?;
     Some([*odd, *usual])
 }
@@ -83,9 +81,7 @@ pub fn odd_one_out<T: Copy + Eq + std::hash::Hash>(values: &[(Rank, T)]) -> Opti
 /// The failure, if these ranks have made different calls.
 pub fn mismatch(calls: &[(Rank, Call)]) -> Option<Failure> {
     let [(rank, odd), (witness, usual)] = odd_one_out(calls)?;
-    let detail = format!(
-        "called {} while rank {witness} called {}",
-        odd.operation, usual.operation
-    );
+    let detail =
+        format!("called {} while rank {witness} called {}", odd.operation, usual.operation);
     Some(Failure::new(rank, Fault::Mismatch, detail))
 }

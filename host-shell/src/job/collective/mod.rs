@@ -40,9 +40,7 @@ impl Collective {
                 None => Err(self.inquest().await?),
             }
         };
-        result
-            .await
-            .inspect_err(|cause| self.mesh.leave(cause.clone(), Some(&self.call)))
+        result.await.inspect_err(|cause| self.mesh.leave(cause.clone(), Some(&self.call)))
     }
 
     /// Returns `None`, on every rank, if two of them have made different calls.
@@ -52,10 +50,7 @@ impl Collective {
             self.lead(input).await?
         } else {
             self.send(&[leader], Some(vec![input]));
-            self.receive(leader)
-                .await?
-                .parts
-                .and_then(|mut parts| parts.pop())
+            self.receive(leader).await?.parts.and_then(|mut parts| parts.pop())
         };
         self.mesh.flush(&self.call, self.timeout).await?;
         Ok(output)
@@ -75,9 +70,7 @@ impl Collective {
                 );
                 let step = self.receive(self.placement.leader_of(round.from)).await?;
                 let parts = step.parts.filter(|_| step.call == self.call);
-                slots = slots
-                    .zip(parts)
-                    .and_then(|(slots, parts)| slots.take_in(&round, parts));
+                slots = slots.zip(parts).and_then(|(slots, parts)| slots.take_in(&round, parts));
             }
         }
         let results = slots.and_then(|slots| slots.results());
@@ -114,33 +107,16 @@ impl Collective {
     async fn inquest(&self) -> Result<Failure, Failure> {
         let mut mine = [0; CALL_BYTES];
         let _ = postcard::to_slice(&self.call, &mut mine);
-        let inquest = Self {
-            call: Call {
-                operation: Operation::Inquest,
-                ..self.call
-            },
-            ..self.clone()
-        };
-        let all = inquest
-            .exchange(Bytes::copy_from_slice(&mine))
-            .await?
-            .unwrap_or_default();
+        let inquest =
+            Self { call: Call { operation: Operation::Inquest, ..self.call }, ..self.clone() };
+        let all = inquest.exchange(Bytes::copy_from_slice(&mine)).await?.unwrap_or_default();
         let decode = |(rank, bytes)| Some((Rank(rank), postcard::from_bytes(bytes).ok()?));
-        let calls: Vec<_> = (0..)
-            .zip(all.chunks(CALL_BYTES))
-            .filter_map(decode)
-            .collect();
+        let calls: Vec<_> = (0..).zip(all.chunks(CALL_BYTES)).filter_map(decode).collect();
         Ok(call::mismatch(&calls).unwrap_or_else(|| malformed(self.rank)))
     }
 
     fn send(&self, peers: &[Rank], parts: Option<Vec<Bytes>>) {
-        self.mesh.send(
-            peers,
-            Step {
-                call: self.call,
-                parts,
-            },
-        );
+        self.mesh.send(peers, Step { call: self.call, parts });
     }
 
     async fn receive(&self, peer: Rank) -> Result<Step, Failure> {
@@ -149,9 +125,5 @@ impl Collective {
 }
 
 pub fn malformed(receiver: Rank) -> Failure {
-    Failure::new(
-        receiver,
-        Fault::Mismatch,
-        "received a message that does not fit its collective",
-    )
+    Failure::new(receiver, Fault::Mismatch, "received a message that does not fit its collective")
 }

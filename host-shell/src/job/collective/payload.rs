@@ -43,21 +43,15 @@ impl<'a> Slots<'a> {
                 (0..hosts).map(parcel).collect::<Option<_>>()?
             }
         };
-        Some(Self {
-            operation,
-            placement,
-            host,
-            slots,
-        })
+        Some(Self { operation, placement, host, slots })
     }
 
     pub fn outgoing(&self, round: &Round) -> Vec<Bytes> {
         match self.operation {
             Operation::Join | Operation::Barrier => Vec::new(),
-            Operation::AllToAll { .. } => round
-                .exchanges()
-                .map(|slot| self.slots[slot].clone())
-                .collect(),
+            Operation::AllToAll { .. } => {
+                round.exchanges().map(|slot| self.slots[slot].clone()).collect()
+            }
             _ => self.slots[round.gather_sends()].to_vec(),
         }
     }
@@ -72,10 +66,9 @@ impl<'a> Slots<'a> {
             return None;
         }
         match self.operation {
-            Operation::AllToAll { .. } => round
-                .exchanges()
-                .zip(parts)
-                .for_each(|(slot, part)| self.slots[slot] = part),
+            Operation::AllToAll { .. } => {
+                round.exchanges().zip(parts).for_each(|(slot, part)| self.slots[slot] = part)
+            }
             _ => self.slots.extend(parts),
         }
         Some(self)
@@ -105,11 +98,7 @@ impl<'a> Slots<'a> {
         let hosts = self.slots.len();
         concat((0..self.placement.size()).map(Rank).map(|rank| {
             let slot = (self.placement.host_of(rank).index() + hosts - self.host.index()) % hosts;
-            nth(
-                &self.slots[slot],
-                position(self.placement.local_rank_of(rank) as usize),
-                block,
-            )
+            nth(&self.slots[slot], position(self.placement.local_rank_of(rank) as usize), block)
         }))
     }
 }
@@ -127,8 +116,7 @@ pub fn number(bytes: &[u8]) -> Option<u64> {
 }
 
 fn sum(terms: &[Bytes]) -> Option<Bytes> {
-    let total = terms
-        .iter()
-        .try_fold(0u64, |total, term| Some(total.wrapping_add(number(term)?)))?;
+    let total =
+        terms.iter().try_fold(0u64, |total, term| Some(total.wrapping_add(number(term)?)))?;
     Some(Bytes::copy_from_slice(&total.to_le_bytes()))
 }

@@ -43,14 +43,12 @@ impl Round {
 pub fn rounds(host: Host, hosts: u32) -> impl Iterator<Item = Round> {
     let (here, hosts) = (host.index(), hosts as usize);
     let distances = std::iter::successors(Some(1usize), |distance| distance.checked_mul(2));
-    distances
-        .take_while(move |&distance| distance < hosts)
-        .map(move |distance| Round {
-            to: Host(((here + hosts - distance) % hosts) as u32),
-            from: Host(((here + distance) % hosts) as u32),
-            distance,
-            hosts,
-        })
+    distances.take_while(move |&distance| distance < hosts).map(move |distance| Round {
+        to: Host(((here + hosts - distance) % hosts) as u32),
+        from: Host(((here + distance) % hosts) as u32),
+        distance,
+        hosts,
+    })
 }
 
 /// The ranks to which `rank` holds a connection.
@@ -62,11 +60,7 @@ pub fn peers(placement: &Placement, rank: Rank) -> BTreeSet<Rank> {
     let leaders = rounds(host, placement.host_count())
         .flat_map(|round| [round.to, round.from])
         .map(|host| placement.leader_of(host));
-    placement.ranks_of(host)[1..]
-        .iter()
-        .copied()
-        .chain(leaders)
-        .collect()
+    placement.ranks_of(host)[1..].iter().copied().chain(leaders).collect()
 }
 
 #[cfg(test)]
@@ -79,9 +73,8 @@ mod tests {
     /// Runs an all-gather among the leaders by block ranges. Returns its rounds and messages.
     fn simulate_gather(hosts: usize) -> (u32, usize) {
         let mut held: Vec<Blocks> = (0..hosts).map(|host| (host, 1)).collect();
-        let mut schedules: Vec<_> = (0..hosts as u32)
-            .map(|host| rounds(Host(host), hosts as u32))
-            .collect();
+        let mut schedules: Vec<_> =
+            (0..hosts as u32).map(|host| rounds(Host(host), hosts as u32)).collect();
         let (mut count, mut messages) = (0, 0);
         loop {
             let round: Vec<Round> = schedules.iter_mut().filter_map(Iterator::next).collect();
@@ -92,10 +85,7 @@ mod tests {
             let mut mail: Vec<Option<(usize, Blocks)>> = vec![None; hosts];
             for (host, (step, (first, len))) in round.iter().zip(&held).enumerate() {
                 let slots = step.gather_sends();
-                assert!(
-                    slots.end <= *len,
-                    "host {host} sends a block that it does not have"
-                );
+                assert!(slots.end <= *len, "host {host} sends a block that it does not have");
                 assert!(
                     mail[step.to.index()]
                         .replace((host, ((first + slots.start) % hosts, slots.len())))
@@ -107,19 +97,13 @@ mod tests {
                 let (sender, (from, more)) = letter.unwrap();
                 assert_eq!(sender, step.from.index());
                 assert_eq!(step.gather_fills(), *len..*len + more);
-                assert_eq!(
-                    from,
-                    (*first + *len) % hosts,
-                    "a block is missing or comes twice"
-                );
+                assert_eq!(from, (*first + *len) % hosts, "a block is missing or comes twice");
                 *len += more;
             }
             count += 1;
         }
         assert!(
-            held.iter()
-                .enumerate()
-                .all(|(host, &blocks)| blocks == (host, hosts)),
+            held.iter().enumerate().all(|(host, &blocks)| blocks == (host, hosts)),
             "every block arrives"
         );
         (count, messages)
@@ -137,28 +121,17 @@ mod tests {
     fn a_hundred_thousand_and_three_ranks_need_17_rounds_and_34_connections() {
         assert_eq!(simulate_gather(100_003), (17, 1_700_051));
         let placement = Placement::from_labels(0..100_003);
-        assert_eq!(
-            (0..100_003)
-                .map(|rank| peers(&placement, Rank(rank)).len())
-                .max(),
-            Some(34)
-        );
+        assert_eq!((0..100_003).map(|rank| peers(&placement, Rank(rank)).len()).max(), Some(34));
     }
 
     #[test]
     fn with_eight_ranks_a_host_only_leaders_connect_beyond_it() {
         let placement = Placement::from_labels((0..100_003).map(|rank| rank / 8));
-        assert_eq!(
-            simulate_gather(placement.host_count() as usize),
-            (14, 12_501 * 14)
-        );
-        let all: Vec<_> = (0..100_003)
-            .map(|rank| peers(&placement, Rank(rank)))
-            .collect();
+        assert_eq!(simulate_gather(placement.host_count() as usize), (14, 12_501 * 14));
+        let all: Vec<_> = (0..100_003).map(|rank| peers(&placement, Rank(rank))).collect();
         for (rank, mine) in (0..).map(Rank).zip(&all) {
-            let beyond = mine
-                .iter()
-                .filter(|&&peer| placement.host_of(peer) != placement.host_of(rank));
+            let beyond =
+                mine.iter().filter(|&&peer| placement.host_of(peer) != placement.host_of(rank));
             assert_eq!(beyond.count(), if rank.0 % 8 == 0 { 28 } else { 0 });
             assert!(
                 mine.iter().all(|peer| all[peer.index()].contains(&rank)),
@@ -178,10 +151,7 @@ mod tests {
             }
         }
         assert!(
-            holder
-                .iter()
-                .enumerate()
-                .all(|(slot, host)| host.index() == (HOSTS - slot) % HOSTS)
+            holder.iter().enumerate().all(|(slot, host)| host.index() == (HOSTS - slot) % HOSTS)
         );
     }
 }

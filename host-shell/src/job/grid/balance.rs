@@ -18,12 +18,7 @@ pub fn assign(messages: &[[Host; 2]], hosts: usize, nics: usize) -> Vec<u8> {
     if nics == 1 {
         return vec![0; messages.len()];
     }
-    let mut colouring = Colouring {
-        nics,
-        users: Vec::new(),
-        ends: Vec::new(),
-        chosen: Vec::new(),
-    };
+    let mut colouring = Colouring { nics, users: Vec::new(), ends: Vec::new(), chosen: Vec::new() };
     // For each host and end, the bundle that is being filled and the room left in it.
     let mut filling = vec![[(0, 0); 2]; hosts];
     for message in messages {
@@ -63,9 +58,7 @@ impl Colouring {
             .unwrap_or_else(|| {
                 // A bundle has no more messages than NICs, so each end has one to spare.
                 let spare = [SENDER, RECEIVER].map(|end| {
-                    (0..self.nics)
-                        .find(|&nic| self.users[ends[end] + nic].is_none())
-                        .unwrap_or(0)
+                    (0..self.nics).find(|&nic| self.users[ends[end] + nic].is_none()).unwrap_or(0)
                 });
                 self.free_one(ends, spare)
             });
@@ -91,12 +84,9 @@ impl Colouring {
         };
         let (.., path) = &walks[end];
         for &(message, nic) in path {
-            self.ends[message as usize]
-                .iter()
-                .for_each(|bundle| self.users[bundle + nic] = None);
+            self.ends[message as usize].iter().for_each(|bundle| self.users[bundle + nic] = None);
         }
-        path.iter()
-            .for_each(|&(message, nic)| self.set(message, other(nic)));
+        path.iter().for_each(|&(message, nic)| self.set(message, other(nic)));
         spare[1 - end]
     }
 

@@ -9,9 +9,7 @@ const NOBODY: u32 = u32::MAX;
 
 /// One rank's neighbours, in the order of the directions, for the other ranks to read.
 pub fn encode(neighbours: impl Iterator<Item = Option<Rank>>) -> Vec<u8> {
-    neighbours
-        .flat_map(|neighbour| neighbour.map_or(NOBODY, |rank| rank.0).to_le_bytes())
-        .collect()
+    neighbours.flat_map(|neighbour| neighbour.map_or(NOBODY, |rank| rank.0).to_le_bytes()).collect()
 }
 
 /// Compares the beliefs of all ranks, and blames the one that is part of the most disagreements.
@@ -30,19 +28,14 @@ pub fn verify(shape: &Shape, beliefs: &[u8]) -> Result<(), Failure> {
     };
     let disagreements: Vec<_> = faces.filter_map(unreturned).collect();
     let mut parts = std::collections::BTreeMap::new();
-    for rank in disagreements
-        .iter()
-        .flat_map(|&(rank, _, peer)| [rank, peer])
-    {
+    for rank in disagreements.iter().flat_map(|&(rank, _, peer)| [rank, peer]) {
         *parts.entry(rank).or_insert(0) += 1;
     }
     let blame = |&(rank, direction, peer): &(Rank, Direction, Rank)| {
         [rank, peer].map(|culprit| (culprit, rank, direction, peer))
     };
-    let Some((culprit, rank, direction, peer)) = disagreements
-        .iter()
-        .flat_map(blame)
-        .max_by_key(|(culprit, ..)| parts[culprit])
+    let Some((culprit, rank, direction, peer)) =
+        disagreements.iter().flat_map(blame).max_by_key(|(culprit, ..)| parts[culprit])
     else {
         return Ok(());
     };
@@ -67,9 +60,7 @@ mod tests {
                 _ => shape.step(cell, direction).map(Rank),
             };
             encode((0..12).flat_map(|cell| {
-                shape
-                    .directions()
-                    .map(move |direction| believed(cell, direction))
+                shape.directions().map(move |direction| believed(cell, direction))
             }))
         };
         assert_eq!(verify(&shape, &beliefs(None)), Ok(()));

@@ -27,10 +27,8 @@ pub fn host_aware(shape: &Shape, placement: &Placement) -> Vec<Rank> {
             .for_each(|(&cell, &rank)| ranks[cell as usize] = rank);
         ranks
     };
-    let layouts = [tile(shape, &sizes), Some(halved), Some(in_order())]
-        .into_iter()
-        .flatten()
-        .map(seat);
+    let layouts =
+        [tile(shape, &sizes), Some(halved), Some(in_order())].into_iter().flatten().map(seat);
     let best = std::iter::once(plain(shape))
         .chain(layouts)
         .min_by_key(|ranks| surface(shape, placement, ranks));
@@ -52,18 +50,12 @@ pub fn surface(shape: &Shape, placement: &Placement, ranks: &[Rank]) -> u64 {
 
 /// Equal boxes of the best proportions, if the hosts are equal.
 fn tile(shape: &Shape, sizes: &[usize]) -> Option<Vec<Cell>> {
-    let size = *sizes
-        .first()
-        .filter(|&size| sizes.iter().all(|other| other == size))?;
+    let size = *sizes.first().filter(|&size| sizes.iter().all(|other| other == size))?;
     let extents = shape.extents();
     let cut_faces = |block: &Vec<u32>| -> u32 {
         let along = |axis: usize| {
             let blocks = extents[axis] / block[axis];
-            let cuts = if blocks > 1 && shape.periodic()[axis] {
-                blocks
-            } else {
-                blocks - 1
-            };
+            let cuts = if blocks > 1 && shape.periodic()[axis] { blocks } else { blocks - 1 };
             cuts * (shape.size() / extents[axis])
         };
         (0..extents.len()).map(along).sum()
@@ -108,9 +100,7 @@ fn bisect(shape: &Shape, cells: &mut [Cell], sizes: &[usize]) {
         Some(*end)
     });
     let outer = (sizes.len() / 4).max(1);
-    let cuts = (1..)
-        .zip(ends)
-        .filter(|(hosts, _)| (outer..=sizes.len() - outer).contains(hosts));
+    let cuts = (1..).zip(ends).filter(|(hosts, _)| (outer..=sizes.len() - outer).contains(hosts));
     let stepped =
         |end: usize| shape.coordinate(cells[end - 1], axis) == shape.coordinate(cells[end], axis);
     let (hosts, end) = cuts

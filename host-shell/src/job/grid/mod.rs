@@ -93,9 +93,7 @@ impl Grid {
             Mapping::HostAware => mapping::host_aware(&shape, placement),
         };
         let mut cell_of = vec![0; rank_in.len()];
-        (0..)
-            .zip(&rank_in)
-            .for_each(|(cell, rank)| cell_of[rank.index()] = cell);
+        (0..).zip(&rank_in).for_each(|(cell, rank)| cell_of[rank.index()] = cell);
         let nic_of = vec![0; rank_in.len() * 2 * shape.dimensions()];
         Ok(Self {
             shape,
@@ -114,10 +112,7 @@ impl Grid {
     /// On every host, the faces that its NICs send differ in number by at most one, and so do the
     /// faces that they receive. That holds for the faces between hosts, and for all faces.
     pub fn with_nics(mut self, nics: u32, qps: u32) -> Result<Self> {
-        require!(
-            (1..=MAX_NICS).contains(&nics),
-            "--nics must be from 1 to {MAX_NICS}, not {nics}"
-        );
+        require!((1..=MAX_NICS).contains(&nics), "--nics must be from 1 to {MAX_NICS}, not {nics}");
         require!(
             qps >= nics,
             "--qps is {qps}, but {nics} NICs need at least as many QPs to each peer"
@@ -131,20 +126,14 @@ impl Grid {
         let mut faces: Vec<_> = self
             .shape
             .directions()
-            .flat_map(|direction| {
-                self.all_ranks()
-                    .filter_map(move |rank| face(rank, direction))
-            })
+            .flat_map(|direction| self.all_ranks().filter_map(move |rank| face(rank, direction)))
             .collect();
         // Those between hosts come first, and within each kind those of one axis, and so of one
         // size, stay together.
         faces.sort_by_key(|(_, [from, to])| from == to);
         let (indices, hosts): (Vec<_>, Vec<_>) = faces.into_iter().unzip();
         let chosen = balance::assign(&hosts, self.placement.host_count() as usize, nics as usize);
-        indices
-            .into_iter()
-            .zip(chosen)
-            .for_each(|(index, nic)| self.nic_of[index] = nic);
+        indices.into_iter().zip(chosen).for_each(|(index, nic)| self.nic_of[index] = nic);
         Ok(Self { nics, qps, ..self })
     }
 
@@ -162,9 +151,7 @@ impl Grid {
 
     /// The rank at these coordinates, if they are within the grid.
     pub fn rank_at(&self, coordinates: &[u32]) -> Option<Rank> {
-        self.shape
-            .cell_at(coordinates)
-            .map(|cell| self.rank_in[cell as usize])
+        self.shape.cell_at(coordinates).map(|cell| self.rank_in[cell as usize])
     }
 
     /// The next rank in `direction`, or `None` at an edge that does not wrap. On a periodic axis
@@ -201,11 +188,7 @@ impl Grid {
             .take(direction.index())
             .filter(|&other| way(other) == Some((peer, nic)));
         let qps_on_nic = (self.qps - nic).div_ceil(self.nics);
-        Some(Route {
-            peer,
-            nic,
-            qp: nic + earlier.count() as u32 % qps_on_nic * self.nics,
-        })
+        Some(Route { peer, nic, qp: nic + earlier.count() as u32 % qps_on_nic * self.nics })
     }
 
     /// The faces that cross from one host to another, counted from both sides.
@@ -232,9 +215,7 @@ impl Grid {
             return Err(super::Error::Usage(format!("rank {} {detail}", job.rank())));
         }
         let mine = check::encode(
-            self.shape
-                .directions()
-                .map(|direction| self.neighbour(job.rank(), direction)),
+            self.shape.directions().map(|direction| self.neighbour(job.rank(), direction)),
         );
         Ok(check::verify(&self.shape, &job.all_gather(&mine)?)?)
     }
@@ -249,9 +230,5 @@ impl Grid {
 }
 
 fn joined(items: &[impl ToString], separator: &str) -> String {
-    items
-        .iter()
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(separator)
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(separator)
 }

@@ -33,10 +33,7 @@ impl Grid {
             "surface": self.surface(),
             "plain_surface": self.plain_surface(),
         });
-        self.all_ranks()
-            .map(describe)
-            .chain([summary])
-            .map(|line| line.to_string())
+        self.all_ranks().map(describe).chain([summary]).map(|line| line.to_string())
     }
 
     fn row(&self, rank: Rank) -> Vec<String> {
@@ -46,28 +43,19 @@ impl Grid {
             joined(&self.coordinates(rank), ","),
         ];
         let route = |direction| {
-            self.route(rank, direction).map_or("-".into(), |route| {
-                format!("{}/{}/{}", route.peer, route.nic, route.qp)
-            })
+            self.route(rank, direction)
+                .map_or("-".into(), |route| format!("{}/{}/{}", route.peer, route.nic, route.qp))
         };
-        place
-            .into_iter()
-            .chain(self.shape.directions().map(route))
-            .collect()
+        place.into_iter().chain(self.shape.directions().map(route)).collect()
     }
 }
 
 /// The map as a table, with a row for each rank and a column for each direction.
 impl fmt::Display for Grid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let periodic: Vec<_> = (0..self.shape.dimensions())
-            .filter(|&axis| self.shape.periodic()[axis])
-            .collect();
-        let periodic = if periodic.is_empty() {
-            "none".into()
-        } else {
-            joined(&periodic, ",")
-        };
+        let periodic: Vec<_> =
+            (0..self.shape.dimensions()).filter(|&axis| self.shape.periodic()[axis]).collect();
+        let periodic = if periodic.is_empty() { "none".into() } else { joined(&periodic, ",") };
         writeln!(
             f,
             "grid {}, periodic axes: {periodic}, mapping: {}, hosts: {}, NICs: {}",
@@ -77,28 +65,16 @@ impl fmt::Display for Grid {
             self.nics
         )?;
         let titles = ["rank", "host", "at"].map(String::from).into_iter();
-        let titles: Vec<_> = titles
-            .chain(
-                self.shape
-                    .directions()
-                    .map(|direction| direction.to_string()),
-            )
-            .collect();
+        let titles: Vec<_> =
+            titles.chain(self.shape.directions().map(|direction| direction.to_string())).collect();
         let rows =
             || std::iter::once(titles.clone()).chain(self.all_ranks().map(|rank| self.row(rank)));
         let widths = rows().fold(vec![0; titles.len()], |widths, row| {
-            widths
-                .iter()
-                .zip(row)
-                .map(|(width, text)| text.len().max(*width))
-                .collect()
+            widths.iter().zip(row).map(|(width, text)| text.len().max(*width)).collect()
         });
         for row in rows() {
-            let cells: Vec<_> = row
-                .iter()
-                .zip(&widths)
-                .map(|(text, width)| format!("{text:>width$}"))
-                .collect();
+            let cells: Vec<_> =
+                row.iter().zip(&widths).map(|(text, width)| format!("{text:>width$}")).collect();
             writeln!(f, "{}", cells.join("  "))?;
         }
         writeln!(f, "a direction shows neighbour/NIC/QP")?;

@@ -30,14 +30,7 @@ pub struct Direction {
 impl Direction {
     /// The way back.
     pub fn opposite(self) -> Self {
-        Self {
-            side: if self.side == Side::Minus {
-                Side::Plus
-            } else {
-                Side::Minus
-            },
-            ..self
-        }
+        Self { side: if self.side == Side::Minus { Side::Plus } else { Side::Minus }, ..self }
     }
 
     /// The position in [`Shape::directions`].
@@ -48,12 +41,7 @@ impl Direction {
 
 impl fmt::Display for Direction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}",
-            self.axis,
-            if self.side == Side::Minus { '-' } else { '+' }
-        )
+        write!(f, "{}{}", self.axis, if self.side == Side::Minus { '-' } else { '+' })
     }
 }
 
@@ -72,18 +60,10 @@ impl Shape {
     /// A grid with these extents.
     pub fn new(extents: &[u32]) -> Result<Self> {
         check_dimensions(extents.len())?;
-        let shape = Self {
-            extents: extents.to_vec(),
-            periodic: vec![true; extents.len()],
-        };
-        let cells = extents
-            .iter()
-            .fold(1u32, |cells, &extent| cells.saturating_mul(extent));
+        let shape = Self { extents: extents.to_vec(), periodic: vec![true; extents.len()] };
+        let cells = extents.iter().fold(1u32, |cells, &extent| cells.saturating_mul(extent));
         require!(cells != 0, "the grid {shape} has an extent of 0");
-        require!(
-            cells <= MAX_RANKS,
-            "the grid {shape} has more than {MAX_RANKS} ranks"
-        );
+        require!(cells <= MAX_RANKS, "the grid {shape} has more than {MAX_RANKS} ranks");
         Ok(shape)
     }
 
@@ -105,10 +85,7 @@ impl Shape {
             self.dimensions(),
             periodic.len()
         );
-        Ok(Self {
-            periodic: periodic.to_vec(),
-            ..self
-        })
+        Ok(Self { periodic: periodic.to_vec(), ..self })
     }
 
     /// The number of ranks along each axis.
@@ -147,15 +124,9 @@ impl Shape {
 
     pub(super) fn cell_at(&self, coordinates: &[u32]) -> Option<Cell> {
         let inside = coordinates.len() == self.dimensions()
-            && coordinates
-                .iter()
-                .zip(&self.extents)
-                .all(|(at, extent)| at < extent);
+            && coordinates.iter().zip(&self.extents).all(|(at, extent)| at < extent);
         inside.then(|| {
-            coordinates
-                .iter()
-                .zip(&self.extents)
-                .fold(0, |cell, (at, extent)| cell * extent + at)
+            coordinates.iter().zip(&self.extents).fold(0, |cell, (at, extent)| cell * extent + at)
         })
     }
 
@@ -188,9 +159,8 @@ pub(super) fn factorisations(
     count: usize,
     allowed: &dyn Fn(usize, u32, Option<u32>) -> bool,
 ) -> Vec<Vec<u32>> {
-    let divisors: Vec<u32> = (1..=product)
-        .filter(|&divisor| product.is_multiple_of(divisor))
-        .collect();
+    let divisors: Vec<u32> =
+        (1..=product).filter(|&divisor| product.is_multiple_of(divisor)).collect();
     let mut partial = vec![(Vec::new(), product)];
     for position in 0..count {
         let mut longer = Vec::new();
@@ -218,9 +188,7 @@ impl FromStr for Shape {
     fn from_str(text: &str) -> Result<Self> {
         let extents: Result<Vec<u32>, _> = text.split(['x', 'X']).map(str::parse).collect();
         Self::new(&extents.map_err(|_| {
-            Error::Usage(format!(
-                "{text:?} is no grid: write its extents as in 2x2x1x2"
-            ))
+            Error::Usage(format!("{text:?} is no grid: write its extents as in 2x2x1x2"))
         })?)
     }
 }

@@ -85,10 +85,7 @@ impl Launch {
 
     /// Keeps each rank's standard output for the [`Outcome`], instead of forwarding it.
     pub fn capture_stdout(self) -> Self {
-        Self {
-            capture_stdout: true,
-            ..self
-        }
+        Self { capture_stdout: true, ..self }
     }
 
     /// Runs the ranks and waits for them. A rank that fails is an [`Outcome`], not an error.
@@ -110,31 +107,20 @@ impl Launch {
             drop((ranks, signals));
             ended.store(true, Ordering::Release);
             let stdout = pump.join().unwrap_or_default();
-            Ok(Outcome {
-                stdout,
-                ..outcome.during("wait for the ranks")?
-            })
+            Ok(Outcome { stdout, ..outcome.during("wait for the ranks")? })
         })
     }
 
     fn start(&self, rank: Rank, id: &UniqueId, pipes: &mut Vec<Pipe>) -> Result<Process> {
         let piped_if = |piped| {
-            if piped {
-                Stdio::piped()
-            } else {
-                Stdio::inherit()
-            }
+            if piped { Stdio::piped() } else { Stdio::inherit() }
         };
         let mut command = Command::new(&self.program);
         command
             .args(&self.args)
             .envs(self.env.iter().cloned())
             .envs(own::variables(rank, id))
-            .stdin(if rank == Rank(0) {
-                Stdio::inherit()
-            } else {
-                Stdio::null()
-            })
+            .stdin(if rank == Rank(0) { Stdio::inherit() } else { Stdio::null() })
             .stdout(piped_if(self.capture_stdout || !io::stdout().is_terminal()))
             .stderr(piped_if(!io::stderr().is_terminal()));
         let step = format!("start {:?}", self.program);
@@ -151,25 +137,9 @@ impl Launch {
             }
             spawned => spawned.during(format!("{step} as rank {rank}"))?,
         };
-        let sink = if self.capture_stdout {
-            Sink::Captured
-        } else {
-            Sink::Stdout
-        };
-        pipes.extend(
-            process
-                .child
-                .stdout
-                .take()
-                .map(|source| Pipe::new(source, sink)),
-        );
-        pipes.extend(
-            process
-                .child
-                .stderr
-                .take()
-                .map(|source| Pipe::new(source, Sink::Stderr)),
-        );
+        let sink = if self.capture_stdout { Sink::Captured } else { Sink::Stdout };
+        pipes.extend(process.child.stdout.take().map(|source| Pipe::new(source, sink)));
+        pipes.extend(process.child.stderr.take().map(|source| Pipe::new(source, Sink::Stderr)));
         Ok(process)
     }
 
@@ -186,12 +156,10 @@ impl Launch {
             stdout: Vec::new(),
         };
         let mut trouble: Option<Instant> = None;
-        let mut escalation = [
-            (self.grace, Signal::TERM),
-            (self.grace.saturating_add(TERMINATION), Signal::KILL),
-        ]
-        .into_iter()
-        .peekable();
+        let mut escalation =
+            [(self.grace, Signal::TERM), (self.grace.saturating_add(TERMINATION), Signal::KILL)]
+                .into_iter()
+                .peekable();
         let mut failed_unaided = Vec::new();
         while ranks.iter().any(|process| process.status.is_none()) {
             thread::sleep(TICK);
@@ -218,9 +186,7 @@ impl Launch {
             }
         }
         // The rank where a failure began may take longer to exit than those that it brought down.
-        let blamed = root
-            .and_then(Root::blamed)
-            .filter(|rank| failed_unaided.contains(rank));
+        let blamed = root.and_then(Root::blamed).filter(|rank| failed_unaided.contains(rank));
         outcome.first_failure = blamed.or(failed_unaided.first().copied());
         outcome.statuses = ranks.iter().filter_map(|process| process.status).collect();
         Ok(outcome)
@@ -295,9 +261,6 @@ impl Outcome {
     pub fn exit_code(&self) -> u8 {
         let failed = self.first_failure.map(|rank| self.statuses[rank.index()]);
         let signal = self.interrupt.or_else(|| failed?.signal());
-        signal
-            .map(|signal| 128 + signal)
-            .or_else(|| failed?.code())
-            .unwrap_or(0) as u8
+        signal.map(|signal| 128 + signal).or_else(|| failed?.code()).unwrap_or(0) as u8
     }
 }

@@ -10,10 +10,7 @@ use std::time::{Duration, Instant};
 /// An unfinished line is forwarded when it is this long, or this old.
 const LONGEST_LINE: usize = 1 << 20;
 const OLDEST_LINE: Duration = Duration::from_secs(2);
-const TICK: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 50_000_000,
-};
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// Where a pipe's bytes go.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,10 +60,8 @@ impl Pipe {
     }
 
     fn forward(&mut self, len: usize) {
-        let write = |sink: &mut dyn Write| {
-            sink.write_all(&self.held[..len])
-                .and_then(|()| sink.flush())
-        };
+        let write =
+            |sink: &mut dyn Write| sink.write_all(&self.held[..len]).and_then(|()| sink.flush());
         let written = match self.sink {
             Sink::Stdout if len > 0 => write(&mut io::stdout()),
             Sink::Stderr if len > 0 => write(&mut io::stderr()),

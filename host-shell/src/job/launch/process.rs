@@ -29,10 +29,7 @@ impl Process {
         };
         // SAFETY: `prepare` only makes system calls. It neither allocates nor takes a lock.
         unsafe { command.pre_exec(prepare) };
-        Ok(Self {
-            child: command.spawn()?,
-            status: None,
-        })
+        Ok(Self { child: command.spawn()?, status: None })
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -47,10 +44,8 @@ impl Process {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         self.status =
             process::waitid(WaitId::Pid(Pid::from_child(&self.child)), options)?.map(|ended| {
-                let (code, signal) = (
-                    ended.exit_status().unwrap_or(0),
-                    ended.terminating_signal().unwrap_or(0),
-                );
+                let (code, signal) =
+                    (ended.exit_status().unwrap_or(0), ended.terminating_signal().unwrap_or(0));
                 ExitStatus::from_raw(code << 8 | signal)
             });
         Ok(self.status)

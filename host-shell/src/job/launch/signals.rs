@@ -36,11 +36,7 @@ fn swap(signal: Signal, action: Option<&libc::sigaction>) -> libc::sigaction {
     // installed are the process's own earlier ones, or `count`, which only touches atomics.
     unsafe {
         let mut before = mem::zeroed();
-        libc::sigaction(
-            signal.as_raw(),
-            action.map_or(ptr::null(), ptr::from_ref),
-            &mut before,
-        );
+        libc::sigaction(signal.as_raw(), action.map_or(ptr::null(), ptr::from_ref), &mut before);
         before
     }
 }
@@ -52,9 +48,7 @@ pub struct Signals {
 
 impl Signals {
     pub fn catch() -> Self {
-        let seen = ARRIVALS
-            .each_ref()
-            .map(|arrivals| arrivals.load(Ordering::Relaxed));
+        let seen = ARRIVALS.each_ref().map(|arrivals| arrivals.load(Ordering::Relaxed));
         let (launches, saved) = &mut *INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
         if *launches == 0 {
             for signal in CAUGHT {

@@ -31,16 +31,12 @@ impl Agreement<'_> {
         let port = env
             .number("WAVEBELL_PORT")?
             .unwrap_or(PORTS.start + u16::from_be_bytes([high, low]) % PORTS.len() as u16);
-        require!(
-            port != 0,
-            "WAVEBELL_PORT is 0, but all ranks must know the port"
-        );
+        require!(port != 0, "WAVEBELL_PORT is 0, but all ranks must know the port");
         parts.push(env.get("WAVEBELL_SECRET").unwrap_or_default().as_bytes());
         let addresses = match self.root_host {
             None => vec![(Ipv4Addr::LOCALHOST, port).into()],
             Some(named) => resolve(
-                env.get("WAVEBELL_HOST")
-                    .map_or(named, |host| ("WAVEBELL_HOST", host)),
+                env.get("WAVEBELL_HOST").map_or(named, |host| ("WAVEBELL_HOST", host)),
                 port,
             )?,
         };
@@ -51,34 +47,23 @@ impl Agreement<'_> {
             root: RootKind::Expected,
             one_machine: self.root_host.is_none(),
         };
-        let root = (rank == Rank(0))
-            .then(|| open_root(&venue, port))
-            .transpose()?;
-        Ok(Ticket {
-            rank,
-            venue,
-            root,
-            _session: None,
-        })
+        let root = (rank == Rank(0)).then(|| open_root(&venue, port)).transpose()?;
+        Ok(Ticket { rank, venue, root, _session: None })
     }
 }
 
 fn resolve((variable, host): (&str, &str), port: u16) -> Result<Vec<SocketAddr>> {
     let addresses = (host.trim_matches(['[', ']']), port).to_socket_addrs();
     addresses.map(Vec::from_iter).map_err(|error| {
-        Error::Usage(format!(
-            "{variable} names the host {host:?}, which has no address: {error}"
-        ))
+        Error::Usage(format!("{variable} names the host {host:?}, which has no address: {error}"))
     })
 }
 
 /// A host's name may stand for another address on the host itself than on the others, so a job of
 /// several hosts listens on all.
 fn open_root(venue: &Venue, port: u16) -> Result<Arc<Root>> {
-    let address: IpAddr = match (
-        venue.one_machine,
-        venue.addresses.iter().any(SocketAddr::is_ipv4),
-    ) {
+    let address: IpAddr = match (venue.one_machine, venue.addresses.iter().any(SocketAddr::is_ipv4))
+    {
         (true, _) => Ipv4Addr::LOCALHOST.into(),
         (false, true) => Ipv4Addr::UNSPECIFIED.into(),
         (false, false) => Ipv6Addr::UNSPECIFIED.into(),

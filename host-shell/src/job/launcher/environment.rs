@@ -12,19 +12,12 @@ pub struct Environment(HashMap<String, String>);
 impl Environment {
     pub fn of_process() -> Self {
         let text = |raw: std::ffi::OsString| raw.to_string_lossy().into_owned();
-        Self(
-            std::env::vars_os()
-                .map(|(name, value)| (text(name), text(value)))
-                .collect(),
-        )
+        Self(std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
     }
 
     /// A variable that is empty counts as not set.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0
-            .get(name)
-            .map(String::as_str)
-            .filter(|value| !value.is_empty())
+        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     pub fn has_any(&self, names: &[&str]) -> bool {
@@ -39,11 +32,8 @@ impl Environment {
     pub fn all<const N: usize>(&self, launcher: &str, names: [&str; N]) -> Result<[&str; N]> {
         let (set, unset): (Vec<&str>, Vec<&str>) =
             names.iter().partition(|name| self.get(name).is_some());
-        let present = if set.is_empty() {
-            String::new()
-        } else {
-            format!("; set: {}", set.join(", "))
-        };
+        let present =
+            if set.is_empty() { String::new() } else { format!("; set: {}", set.join(", ")) };
         require!(
             unset.is_empty(),
             "the environment of {launcher} is half set (missing: {}{present})",
@@ -55,9 +45,7 @@ impl Environment {
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
         let parse = |value: &str| {
             value.parse().map_err(|_| {
-                Error::Usage(format!(
-                    "{name} is {value:?}, which is not a number in its range"
-                ))
+                Error::Usage(format!("{name} is {value:?}, which is not a number in its range"))
             })
         };
         self.get(name).map(parse).transpose()

@@ -31,12 +31,7 @@ pub struct Ticket {
 
 impl Ticket {
     pub fn with_id(id: &UniqueId, rank: Rank) -> Self {
-        Self {
-            rank,
-            venue: id.venue(RootKind::Open),
-            root: id.root.clone(),
-            _session: None,
-        }
+        Self { rank, venue: id.venue(RootKind::Open), root: id.root.clone(), _session: None }
     }
 }
 
@@ -70,11 +65,7 @@ static LAUNCHERS: [Launcher; 6] = [
 /// The launcher that started this process. Traces of one count only if there is no other, and
 /// then lead to an error that names what is missing.
 pub fn detect(env: &Environment) -> Option<&'static Launcher> {
-    let with = |evidence| {
-        LAUNCHERS
-            .iter()
-            .find(|launcher| (launcher.evidence)(env) == evidence)
-    };
+    let with = |evidence| LAUNCHERS.iter().find(|launcher| (launcher.evidence)(env) == evidence);
     with(Evidence::Clear).or_else(|| with(Evidence::Traces))
 }
 
@@ -95,19 +86,10 @@ pub fn share_id(
     one_machine: bool,
     broadcast: impl FnOnce(&[u8; UniqueId::LEN]) -> Result<Vec<u8>>,
 ) -> Result<Ticket> {
-    let open = if one_machine {
-        UniqueId::on_this_host
-    } else {
-        UniqueId::new
-    };
+    let open = if one_machine { UniqueId::on_this_host } else { UniqueId::new };
     let made = (rank == Rank(0)).then(|| open(size));
-    let received = broadcast(
-        &made
-            .iter()
-            .flatten()
-            .next()
-            .map_or([0; UniqueId::LEN], UniqueId::to_bytes),
-    )?;
+    let received =
+        broadcast(&made.iter().flatten().next().map_or([0; UniqueId::LEN], UniqueId::to_bytes))?;
     let detail = "could not open the rendezvous, or runs another version of wavebell";
     let theirs = || {
         UniqueId::from_bytes(&received)

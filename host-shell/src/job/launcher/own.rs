@@ -10,32 +10,19 @@ const RANK: &str = "WAVEBELL_RANK";
 const SIZE: &str = "WAVEBELL_SIZE";
 const ID: &str = "WAVEBELL_ID";
 
-pub const LAUNCHER: Launcher = Launcher {
-    evidence: |env| evidence(env, &[RANK, SIZE, ID], &[]),
-    ticket,
-};
+pub const LAUNCHER: Launcher =
+    Launcher { evidence: |env| evidence(env, &[RANK, SIZE, ID], &[]), ticket };
 
 /// The variables for `rank`.
 pub fn variables(rank: Rank, id: &UniqueId) -> [(&'static str, String); 3] {
-    [
-        (RANK, rank.to_string()),
-        (SIZE, id.size().to_string()),
-        (ID, id.to_hex()),
-    ]
+    [(RANK, rank.to_string()), (SIZE, id.size().to_string()), (ID, id.to_hex())]
 }
 
 fn ticket(env: &Environment, options: &Options) -> Result<Ticket> {
     let [_, _, id] = env.all("wavebell launch", [RANK, SIZE, ID])?;
     let (rank, size) = env.rank_and_size(RANK, SIZE)?;
     let id = UniqueId::from_hex(id).map_err(|error| Error::Usage(format!("{ID}: {error}")))?;
-    require!(
-        id.size() == size,
-        "{SIZE} is {size}, but {ID} is for a job of {} ranks",
-        id.size()
-    );
+    require!(id.size() == size, "{SIZE} is {size}, but {ID} is for a job of {} ranks", id.size());
     options.check(size, "from wavebell launch")?;
-    Ok(Ticket {
-        venue: id.venue(RootKind::Launcher),
-        ..Ticket::with_id(&id, rank)
-    })
+    Ok(Ticket { venue: id.venue(RootKind::Launcher), ..Ticket::with_id(&id, rank) })
 }

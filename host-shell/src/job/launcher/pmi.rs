@@ -56,11 +56,7 @@ struct Server {
 
 impl Server {
     fn new(socket: OwnedFd, patience: Duration) -> Self {
-        Self {
-            socket: socket.into(),
-            unread: Vec::new(),
-            patience,
-        }
+        Self { socket: socket.into(), unread: Vec::new(), patience }
     }
 
     fn inherit(env: &Environment, patience: Duration) -> Result<(Self, Rank, u32)> {
@@ -109,13 +105,9 @@ impl Server {
 
     fn exchange(&mut self, rank: Rank, size: u32, timeout: Duration) -> Result<Ticket> {
         let reply = self.demand("get_my_kvsname", "my_kvsname")?;
-        let store = reply
-            .get("kvsname")
-            .ok_or_else(|| misbehaved("did not name its store"))?;
-        let mapping = self.ask(
-            &format!("get kvsname={store} key=PMI_process_mapping"),
-            "get_result",
-        )?;
+        let store = reply.get("kvsname").ok_or_else(|| misbehaved("did not name its store"))?;
+        let mapping =
+            self.ask(&format!("get kvsname={store} key=PMI_process_mapping"), "get_result")?;
         let one_host = size == 1 || mapping.get("value").is_some_and(maps_to_one_host);
         share_id(rank, size, one_host, |id| {
             if rank == Rank(0) {
@@ -135,26 +127,17 @@ impl Server {
     fn barrier(&mut self, store: &str, rank: Rank, size: u32, timeout: Duration) -> Result<()> {
         let service = |rank| format!("service=wavebell-{rank}-{store}");
         let signed_in = self
-            .ask(
-                &format!("publish_name {} port=here", service(rank)),
-                "publish_result",
-            )?
+            .ask(&format!("publish_name {} port=here", service(rank)), "publish_result")?
             .succeeded();
         self.send("barrier_in")?;
         if self.receive("barrier_out", timeout)?.is_some() {
             if signed_in {
-                self.ask(
-                    &format!("unpublish_name {}", service(rank)),
-                    "unpublish_result",
-                )?;
+                self.ask(&format!("unpublish_name {}", service(rank)), "unpublish_result")?;
             }
             return Ok(());
         }
         for other in (0..size).map(Rank).filter(|_| signed_in) {
-            if !self
-                .ask(&format!("lookup_name {}", service(other)), "lookup_result")?
-                .succeeded()
-            {
+            if !self.ask(&format!("lookup_name {}", service(other)), "lookup_result")?.succeeded() {
                 return Err(Failure::new(
                     other,
                     Fault::Missing,

@@ -13,9 +13,7 @@ impl Line {
     /// Reads a line, with or without its newline. A word with no `=` goes on the value before it,
     /// since messages may hold spaces.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(bytes)
-            .ok()
-            .filter(|text| text.len() <= MAX_LINE)?;
+        let text = str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_LINE)?;
         let mut words: Vec<(String, String)> = Vec::new();
         for word in text.split_ascii_whitespace() {
             match word.split_once('=') {
@@ -28,10 +26,7 @@ impl Line {
 
     /// The value of the first word with this key.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.words
-            .iter()
-            .find(|(name, _)| name == key)
-            .map(|(_, value)| value.as_str())
+        self.words.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
     /// Whether the line reports success. Older launchers say so in `info`, or not at all.
@@ -44,17 +39,13 @@ impl Line {
 /// Whether a `PMI_process_mapping` puts all ranks on one host. It has the form
 /// `(vector,(first host,hosts,ranks on each),...)`; anything else gives `false`.
 pub fn maps_to_one_host(mapping: &str) -> bool {
-    let Some(blocks) = mapping
-        .strip_prefix("(vector,(")
-        .and_then(|rest| rest.strip_suffix("))"))
+    let Some(blocks) = mapping.strip_prefix("(vector,(").and_then(|rest| rest.strip_suffix("))"))
     else {
         return false;
     };
-    blocks.split("),(").all(|block| {
-        block
-            .strip_prefix("0,1,")
-            .is_some_and(|ranks| ranks.parse::<u32>().is_ok())
-    })
+    blocks
+        .split("),(")
+        .all(|block| block.strip_prefix("0,1,").is_some_and(|ranks| ranks.parse::<u32>().is_ok()))
 }
 
 #[cfg(test)]
@@ -74,14 +65,7 @@ mod tests {
     #[test]
     fn what_is_no_reply_is_refused() {
         let long = format!("cmd={}", "x".repeat(MAX_LINE));
-        for line in [
-            &b""[..],
-            b"\n",
-            b"hello cmd=x",
-            b"rc=0",
-            b"cmd=\xff",
-            long.as_bytes(),
-        ] {
+        for line in [&b""[..], b"\n", b"hello cmd=x", b"rc=0", b"cmd=\xff", long.as_bytes()] {
             assert_eq!(Line::parse(line), None);
         }
     }
@@ -90,13 +74,9 @@ mod tests {
     fn only_a_mapping_of_one_host_keeps_the_job_on_loopback() {
         assert!(maps_to_one_host("(vector,(0,1,4))"));
         assert!(maps_to_one_host("(vector,(0,1,1),(0,1,3))"));
-        for mapping in [
-            "(vector,(0,2,4))",
-            "(vector,(0,1,4),(1,1,2))",
-            "(vector,(0,1,))",
-            "(vector,())",
-            "",
-        ] {
+        for mapping in
+            ["(vector,(0,2,4))", "(vector,(0,1,4),(1,1,2))", "(vector,(0,1,))", "(vector,())", ""]
+        {
             assert!(!maps_to_one_host(mapping), "{mapping}");
         }
     }

@@ -26,11 +26,7 @@ fn evidence(env: &Environment) -> Evidence {
 }
 
 fn ticket(env: &Environment, options: &Options) -> Result<Ticket> {
-    let tasks = if env.has_any(&[TASKS]) {
-        TASKS
-    } else {
-        "SLURM_NTASKS"
-    };
+    let tasks = if env.has_any(&[TASKS]) { TASKS } else { "SLURM_NTASKS" };
     let [job, step, nodes, ..] = env.all("srun", ["SLURM_JOB_ID", STEP, NODES, RANK, tasks])?;
     let (rank, size) = env.rank_and_size(RANK, tasks)?;
     options.check(size, &format!("from {tasks}"))?;
@@ -54,10 +50,7 @@ fn first_host(list: &str) -> Option<(String, bool)> {
             return (!host.is_empty()).then_some((host, alone && after.is_empty()));
         }
         let (ranges, after) = after.strip_prefix('[')?.split_once(']')?;
-        let first = ranges
-            .split([',', '-'])
-            .next()
-            .filter(|first| first.parse::<u64>().is_ok())?;
+        let first = ranges.split([',', '-']).next().filter(|first| first.parse::<u64>().is_ok())?;
         host += first;
         alone &= first == ranges;
         rest = after;

@@ -72,8 +72,7 @@ impl Secret {
 /// A hash of a list of byte strings, which tells where each of them ends.
 pub fn digest(parts: &[&[u8]]) -> [u8; 32] {
     let add = |hash: Sha256, part: &&[u8]| {
-        hash.chain_update((part.len() as u64).to_be_bytes())
-            .chain_update(part)
+        hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part)
     };
     parts.iter().fold(Sha256::new(), add).finalize().into()
 }
@@ -119,14 +118,9 @@ async fn prove(stream: &mut TcpStream, secret: &Secret) -> Result<(), Rebuff> {
     let theirs = Greeting::decode(&read_array(stream).await?)?;
     let ours = Greeting { nonce: random()? };
     let proof = secret.mac("caller", theirs, ours).finalize().into_bytes();
-    stream
-        .write_all(&[&ours.encode()[..], &proof].concat())
-        .await?;
+    stream.write_all(&[&ours.encode()[..], &proof].concat()).await?;
     let answer: Proof = read_array(stream).await?;
-    secret
-        .mac("listener", theirs, ours)
-        .verify_slice(&answer)
-        .map_err(|_| Rebuff::Secret)
+    secret.mac("listener", theirs, ours).verify_slice(&answer).map_err(|_| Rebuff::Secret)
 }
 
 async fn examine(stream: &mut TcpStream, secret: &Secret) -> Result<(), Rebuff> {
@@ -135,17 +129,11 @@ async fn examine(stream: &mut TcpStream, secret: &Secret) -> Result<(), Rebuff> 
     stream.write_all(&ours.encode()).await?;
     let theirs = Greeting::decode(&read_array(stream).await?)?;
     let proof: Proof = read_array(stream).await?;
-    if secret
-        .mac("caller", ours, theirs)
-        .verify_slice(&proof)
-        .is_err()
-    {
+    if secret.mac("caller", ours, theirs).verify_slice(&proof).is_err() {
         stream.write_all(&REFUSAL).await?;
         return Err(Rebuff::Secret);
     }
-    Ok(stream
-        .write_all(&secret.mac("listener", ours, theirs).finalize().into_bytes())
-        .await?)
+    Ok(stream.write_all(&secret.mac("listener", ours, theirs).finalize().into_bytes()).await?)
 }
 
 async fn read_array<const N: usize>(stream: &mut TcpStream) -> io::Result<[u8; N]> {
@@ -166,11 +154,7 @@ pub struct Door<T> {
 impl<T: DeserializeOwned + Send + 'static> Door<T> {
     /// Listens on `address`. Runs on the reactor.
     pub fn open(address: SocketAddr, secret: &Secret) -> io::Result<Self> {
-        let socket = if address.is_ipv4() {
-            TcpSocket::new_v4()
-        } else {
-            TcpSocket::new_v6()
-        }?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         if address.port() != 0 {
             // The connections of an earlier job may linger on the port.
             socket.set_reuseaddr(true)?;
@@ -194,10 +178,7 @@ impl<T: DeserializeOwned + Send + 'static> Door<T> {
         loop {
             self.by_age.retain(|(_, task)| !task.is_finished());
             let crowded = self.by_age.len() >= MAX_UNPROVEN;
-            let oldest = self
-                .by_age
-                .front()
-                .map_or_else(Instant::now, |(since, _)| *since);
+            let oldest = self.by_age.front().map_or_else(Instant::now, |(since, _)| *since);
             tokio::select! {
                 biased;
                 Some(read) = self.reading.join_next() => {
@@ -225,10 +206,7 @@ impl<T: DeserializeOwned + Send + 'static> Door<T> {
     fn begin_examining(&mut self, mut stream: TcpStream) {
         let secret = self.secret.clone();
         let task = self.proving.spawn(async move {
-            timeout(PATIENCE, examine(&mut stream, &secret))
-                .await
-                .ok()?
-                .ok()?;
+            timeout(PATIENCE, examine(&mut stream, &secret)).await.ok()?.ok()?;
             Some(stream)
         });
         self.by_age.push_back((Instant::now(), task));

@@ -28,9 +28,7 @@ impl Interface {
     }
 
     fn is_local_bridge(&self) -> bool {
-        LOCAL_BRIDGES
-            .iter()
-            .any(|prefix| self.name.starts_with(prefix))
+        LOCAL_BRIDGES.iter().any(|prefix| self.name.starts_with(prefix))
     }
 }
 
@@ -54,13 +52,7 @@ fn choose(interfaces: &[Interface], named: Option<&str>) -> Result<IpAddr> {
         None => interface.up && !interface.address.is_loopback() && !interface.is_link_local(),
     };
     let best = interfaces.iter().filter(eligible).min_by_key(|i| {
-        (
-            i.is_local_bridge(),
-            i.is_link_local(),
-            i.address.is_ipv6(),
-            &i.name,
-            i.address,
-        )
+        (i.is_local_bridge(), i.is_link_local(), i.address.is_ipv6(), &i.name, i.address)
     });
     best.map(|interface| interface.address).ok_or_else(|| {
         let seen: Vec<_> = interfaces.iter().map(|i| format!("{} {}{}", i.name, i.address, if i.up { "" } else { " (down)" })).collect();
@@ -77,11 +69,7 @@ pub fn machine_id() -> MachineId {
     let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let network = fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
     let system = rustix::system::uname();
-    let hash = digest(&[
-        &boot,
-        network.as_os_str().as_bytes(),
-        system.nodename().to_bytes(),
-    ]);
+    let hash = digest(&[&boot, network.as_os_str().as_bytes(), system.nodename().to_bytes()]);
     std::array::from_fn(|i| hash[i])
 }
 
@@ -102,10 +90,7 @@ mod tests {
         let mut interfaces: Vec<_> = list.split(' ').map(read).collect();
         let first = choose(&interfaces, named);
         interfaces.reverse();
-        assert_eq!(
-            first.as_ref().ok(),
-            choose(&interfaces, named).as_ref().ok()
-        );
+        assert_eq!(first.as_ref().ok(), choose(&interfaces, named).as_ref().ok());
         first.map(|address| address.to_string())
     }
 
@@ -121,10 +106,7 @@ mod tests {
             chosen("docker0=172.17.0.1 eth0=fe80::1 eth0=fd00::5", None).unwrap(),
             "fd00::5"
         );
-        assert_eq!(
-            chosen("lo=::1 docker0=172.17.0.1", None).unwrap(),
-            "172.17.0.1"
-        );
+        assert_eq!(chosen("lo=::1 docker0=172.17.0.1", None).unwrap(), "172.17.0.1");
     }
 
     #[test]
@@ -143,9 +125,6 @@ mod tests {
     #[test]
     fn a_machine_with_no_outside_address_says_what_it_has() {
         let error = chosen("lo=127.0.0.1 eth0=fe80::1", None).unwrap_err();
-        assert!(
-            error.is_usage() && error.to_string().contains("eth0 fe80::1"),
-            "{error}"
-        );
+        assert!(error.is_usage() && error.to_string().contains("eth0 fe80::1"), "{error}");
     }
 }

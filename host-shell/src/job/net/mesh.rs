@@ -67,22 +67,14 @@ impl State {
     }
 
     fn learn(&mut self, doom: Doom) {
-        if self.left.is_none()
-            && self
-                .doom
-                .as_ref()
-                .is_none_or(|known| doom.from < known.from)
-        {
+        if self.left.is_none() && self.doom.as_ref().is_none_or(|known| doom.from < known.from) {
             self.post_to_all(&Message::Doom(doom.clone()));
             self.doom = Some(doom);
         }
     }
 
     fn dooms(&self, call: &Call) -> Option<Failure> {
-        let doom = self
-            .doom
-            .as_ref()
-            .filter(|doom| call.is_job_wide() && doom.from <= call.number);
+        let doom = self.doom.as_ref().filter(|doom| call.is_job_wide() && doom.from <= call.number);
         self.left.as_ref().or(doom.map(|doom| &doom.cause)).cloned()
     }
 }
@@ -96,12 +88,7 @@ pub struct Mesh {
 
 impl Mesh {
     pub fn new(rank: Rank, leads: bool) -> Arc<Self> {
-        Arc::new(Self {
-            rank,
-            leads,
-            state: Mutex::default(),
-            changed: Notify::new(),
-        })
+        Arc::new(Self { rank, leads, state: Mutex::default(), changed: Notify::new() })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -147,14 +134,8 @@ impl Mesh {
             };
             mesh.update(|state| {
                 // No rank finishes a collective that this one has not begun.
-                let doom = last_word.unwrap_or_else(|cause| Doom {
-                    from: state.begun,
-                    cause,
-                });
-                state
-                    .links
-                    .entry(peer)
-                    .and_modify(|link| link.ended = Some(doom.cause.clone()));
+                let doom = last_word.unwrap_or_else(|cause| Doom { from: state.begun, cause });
+                state.links.entry(peer).and_modify(|link| link.ended = Some(doom.cause.clone()));
                 state.learn(doom);
             });
         }
@@ -197,10 +178,7 @@ impl Mesh {
                     self.with_link(peer, |link| link.progress = Instant::now());
                 }
             };
-            if stream::write_encoded(&mut writer, &message, progress)
-                .await
-                .is_err()
-            {
+            if stream::write_encoded(&mut writer, &message, progress).await.is_err() {
                 break;
             }
             self.with_link(peer, |link| link.unsent -= 1);
@@ -221,16 +199,13 @@ impl Mesh {
     pub fn send(&self, peers: &[Rank], step: Step) {
         if !peers.is_empty() {
             let bytes = wire::encode(&Message::Step(step));
-            peers
-                .iter()
-                .for_each(|&peer| self.with_link(peer, |link| link.post(&bytes)));
+            peers.iter().for_each(|&peer| self.with_link(peer, |link| link.post(&bytes)));
         }
     }
 
     /// The next step from `peer`.
     pub async fn receive(&self, peer: Rank, call: &Call, limit: Duration) -> Result<Step, Failure> {
-        self.wait(peer, call, limit, |link| link.inbox.pop_front())
-            .await
+        self.wait(peer, call, limit, |link| link.inbox.pop_front()).await
     }
 
     /// Waits until the system has all that was sent, so that the process may end.
@@ -271,10 +246,7 @@ impl Mesh {
                 let believed = |&(rank, heard): &(Rank, Instant)| {
                     rank != self.rank && heard.elapsed() < LEAST_BELIEF.max(limit / 2)
                 };
-                let culprit = link
-                    .held_up_by
-                    .filter(believed)
-                    .map_or(peer, |(rank, _)| rank);
+                let culprit = link.held_up_by.filter(believed).map_or(peer, |(rank, _)| rank);
                 if start.max(link.progress).elapsed() >= limit {
                     let detail = format!(
                         "timed out: rank {} waited {limit:?} for it in {}",
@@ -287,11 +259,7 @@ impl Mesh {
                     let beat = wire::encode(&Message::Waiting(culprit));
                     let idle =
                         |(rank, link): &(&Rank, &mut Link)| link.unsent == 0 && **rank != peer;
-                    state
-                        .links
-                        .iter_mut()
-                        .filter(idle)
-                        .for_each(|(_, link)| link.post(&beat));
+                    state.links.iter_mut().filter(idle).for_each(|(_, link)| link.post(&beat));
                 }
             }
             let _ = timeout(HEARTBEAT, changed).await;
@@ -301,10 +269,7 @@ impl Mesh {
     /// Why the next job-wide collective cannot finish, if that is known.
     pub fn failure(&self) -> Option<Failure> {
         let state = self.state();
-        state
-            .left
-            .clone()
-            .or_else(|| Some(state.doom.as_ref()?.cause.clone()))
+        state.left.clone().or_else(|| Some(state.doom.as_ref()?.cause.clone()))
     }
 
     /// Returns the work of `hand_down`, for which a leaving rank lingers. A rank that it finds
@@ -333,10 +298,7 @@ impl Mesh {
                 let from = unfinished
                     .filter(|call| call.is_job_wide())
                     .map_or(state.begun, |call| call.number);
-                state.post_to_all(&Message::Farewell(Doom {
-                    from,
-                    cause: cause.clone(),
-                }));
+                state.post_to_all(&Message::Farewell(Doom { from, cause: cause.clone() }));
                 state.left = Some(cause);
             }
         });

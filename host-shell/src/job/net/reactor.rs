@@ -28,15 +28,10 @@ impl Reactor {
             }
             Err(error) => drop(report.send(Err(error))),
         };
-        let thread = thread::Builder::new()
-            .name("wavebell-job".into())
-            .spawn(serve)
-            .during(STEP)?;
+        let thread =
+            thread::Builder::new().name("wavebell-job".into()).spawn(serve).during(STEP)?;
         let handle = reported.recv().map_err(|_| stopped_early())?.during(STEP)?;
-        Ok(Arc::new(Self {
-            handle,
-            running: Some((stop, thread)),
-        }))
+        Ok(Arc::new(Self { handle, running: Some((stop, thread)) }))
     }
 
     pub fn handle(&self) -> &Handle {
@@ -50,8 +45,7 @@ impl Reactor {
         F: Future<Output = T> + Send + 'static,
     {
         let (done, result) = mpsc::channel();
-        self.handle
-            .spawn(async move { drop(done.send(work.await)) });
+        self.handle.spawn(async move { drop(done.send(work.await)) });
         move || result.recv().map_err(|_| stopped_early())
     }
 }

@@ -15,13 +15,8 @@ pub async fn write_encoded(
 ) -> io::Result<()> {
     loop {
         let (piece, after) = rest.split_at(rest.len().min(MAX_FRAGMENT));
-        let header = FragmentHeader {
-            len: piece.len(),
-            last: after.is_empty(),
-        };
-        stream
-            .write_all_buf(&mut Buf::chain(&header.encode()[..], piece))
-            .await?;
+        let header = FragmentHeader { len: piece.len(), last: after.is_empty() };
+        stream.write_all_buf(&mut Buf::chain(&header.encode()[..], piece)).await?;
         progress();
         if header.last {
             return Ok(());

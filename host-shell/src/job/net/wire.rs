@@ -89,10 +89,7 @@ impl FragmentHeader {
     pub fn decode(bytes: [u8; 4]) -> Result<Self, Malformed> {
         let word = u32::from_be_bytes(bytes);
         match (word & !Self::LAST) as usize {
-            len @ ..=MAX_FRAGMENT => Ok(Self {
-                len,
-                last: word & Self::LAST != 0,
-            }),
+            len @ ..=MAX_FRAGMENT => Ok(Self { len, last: word & Self::LAST != 0 }),
             len => Err(Malformed::Fragment(len)),
         }
     }
@@ -212,14 +209,8 @@ mod tests {
     use crate::job::collective::Operation;
 
     fn step() -> Message {
-        let call = Call {
-            number: 300,
-            operation: Operation::AllGather { len: 2 },
-        };
-        Message::Step(Step {
-            call,
-            parts: Some(vec![Bytes::from_static(b"hi")]),
-        })
+        let call = Call { number: 300, operation: Operation::AllGather { len: 2 } };
+        Message::Step(Step { call, parts: Some(vec![Bytes::from_static(b"hi")]) })
     }
 
     /// If these bytes change, so must `VERSION`.
@@ -228,28 +219,15 @@ mod tests {
         let bytes = [0, 0xac, 0x02, 2, 2, 1, 1, 2, b'h', b'i'];
         assert_eq!(encode(&step())[..], bytes);
         assert_eq!(decode(&bytes), Ok(step()));
-        assert_eq!(
-            Greeting { nonce: [9; 20] }.encode()[..13],
-            *b"wavebell\0\0\0\x01\x09"
-        );
-        assert_eq!(
-            FragmentHeader {
-                len: 258,
-                last: true
-            }
-            .encode(),
-            [0x80, 0, 1, 2]
-        );
+        assert_eq!(Greeting { nonce: [9; 20] }.encode()[..13], *b"wavebell\0\0\0\x01\x09");
+        assert_eq!(FragmentHeader { len: 258, last: true }.encode(), [0x80, 0, 1, 2]);
     }
 
     #[test]
     fn a_message_that_is_cut_short_or_runs_on_is_refused() {
         let bytes = encode(&step());
         assert!((0..bytes.len()).all(|len| decode::<Message>(&bytes[..len]).is_err()));
-        assert_eq!(
-            decode::<Message>(&[&bytes[..], &[0]].concat()),
-            Err(Malformed::Message)
-        );
+        assert_eq!(decode::<Message>(&[&bytes[..], &[0]].concat()), Err(Malformed::Message));
     }
 
     #[test]

@@ -38,10 +38,7 @@ impl UniqueId {
 
     /// Opens a rendezvous for `ranks` ranks on any hosts.
     pub fn new(ranks: u32) -> Result<Self> {
-        Self::open(
-            interface::outside_address(Environment::of_process().interface())?,
-            ranks,
-        )
+        Self::open(interface::outside_address(Environment::of_process().interface())?, ranks)
     }
 
     /// Opens a rendezvous for `ranks` ranks on this host. The job listens on loopback only.
@@ -54,12 +51,7 @@ impl UniqueId {
         let secret = Secret::random().during("make the job's secret")?;
         let root = Root::open(SocketAddr::new(address, 0), &secret, size)?;
         Ok(Self {
-            fields: Fields {
-                version: VERSION,
-                address: root.address,
-                size,
-                secret,
-            },
+            fields: Fields { version: VERSION, address: root.address, size, secret },
             root: Some(Arc::new(root)),
         })
     }
@@ -116,12 +108,7 @@ impl UniqueId {
     }
 
     pub(in crate::job) fn venue(&self, root: RootKind) -> Venue {
-        let Fields {
-            address,
-            size,
-            secret,
-            ..
-        } = self.fields.clone();
+        let Fields { address, size, secret, .. } = self.fields.clone();
         Venue {
             addresses: vec![address],
             secret,

@@ -56,16 +56,10 @@ impl Membership {
 
 impl Applicant {
     pub async fn join(self) -> Result<Membership> {
-        let stream = self
-            .reach_root(self.venue.root == RootKind::Expected)
-            .await?;
+        let stream = self.reach_root(self.venue.root == RootKind::Expected).await?;
         let mut door = self.open_door(&stream)?;
         let address = door.address().during("listen for other ranks")?;
-        let card = Card {
-            address,
-            machine: self.machine,
-            played_host: self.played_host,
-        };
+        let card = Card { address, machine: self.machine, played_host: self.played_host };
         // A peer that has the roster may call before it arrives here.
         let mut early = Vec::new();
         let news = async {
@@ -100,15 +94,11 @@ impl Applicant {
                 let secret = self.venue.secret.clone();
                 calls.spawn(async move { (address, admission::call(address, &secret).await) });
             }
-            let mut why = format!(
-                "no answer from {:?} within {:?}",
-                self.venue.addresses, self.timeout
-            );
-            while let Ok(Some(Ok((address, answer)))) = timeout(
-                self.timeout.saturating_sub(start.elapsed()).max(pause),
-                calls.join_next(),
-            )
-            .await
+            let mut why =
+                format!("no answer from {:?} within {:?}", self.venue.addresses, self.timeout);
+            while let Ok(Some(Ok((address, answer)))) =
+                timeout(self.timeout.saturating_sub(start.elapsed()).max(pause), calls.join_next())
+                    .await
             {
                 match answer {
                     Ok(stream) => return Ok(stream),
@@ -134,10 +124,7 @@ impl Applicant {
             _ if never_seen => Failure::new(
                 Rank(0),
                 Fault::Missing,
-                format!(
-                    "did not open the rendezvous within {:?} ({why})",
-                    self.timeout
-                ),
+                format!("did not open the rendezvous within {:?} ({why})", self.timeout),
             )
             .into(),
             _ => Failure::new(
@@ -156,21 +143,12 @@ impl Applicant {
 
     /// Listens on the address from which this machine reaches the root, since that one is routed.
     fn open_door(&self, to_root: &TcpStream) -> Result<Door<Visit>> {
-        let routed = to_root
-            .local_addr()
-            .during("find this rank's address")?
-            .ip();
+        let routed = to_root.local_addr().during("find this rank's address")?.ip();
         let keep = self.venue.one_machine || (self.interface.is_none() && !routed.is_loopback());
-        let address = if keep {
-            routed
-        } else {
-            interface::outside_address(self.interface.as_deref())?
-        };
-        Door::open(
-            SocketAddr::new(address, 0),
-            &self.venue.secret.of_rank(self.rank),
-        )
-        .during(format!("listen for other ranks on {address}"))
+        let address =
+            if keep { routed } else { interface::outside_address(self.interface.as_deref())? };
+        Door::open(SocketAddr::new(address, 0), &self.venue.secret.of_rank(self.rank))
+            .during(format!("listen for other ranks on {address}"))
     }
 
     /// Makes the claim, and repeats it now and then. Returns only when the job cannot start.
@@ -192,10 +170,7 @@ impl Applicant {
                     return Failure::new(
                         parent,
                         Fault::Silent,
-                        format!(
-                            "did not pass on the list of ranks within {:?}",
-                            self.timeout
-                        ),
+                        format!("did not pass on the list of ranks within {:?}", self.timeout),
                     )
                     .into();
                 }
@@ -223,17 +198,9 @@ impl Applicant {
         mut door: Door<Visit>,
         mut early: Vec<(Rank, TcpStream)>,
     ) -> Membership {
-        let Self {
-            rank,
-            timeout: limit,
-            venue: Venue { secret, .. },
-            ..
-        } = self;
+        let Self { rank, timeout: limit, venue: Venue { secret, .. }, .. } = self;
         let placement = Placement::from_labels(
-            roster
-                .cards
-                .iter()
-                .map(|card| (card.machine, card.played_host)),
+            roster.cards.iter().map(|card| (card.machine, card.played_host)),
         );
         let one_machine = roster.cards.iter().all(|card| card.machine == self.machine);
         let mesh = Mesh::new(rank, placement.local_rank_of(rank) == 0);
@@ -249,9 +216,7 @@ impl Applicant {
                 let (arrived, arrival) = oneshot::channel();
                 expected.insert(peer, arrived);
                 tasks.spawn(mesh.link(peer, async move {
-                    arrival
-                        .await
-                        .map_err(|_| Failure::new(peer, Fault::Missing, "never connected"))
+                    arrival.await.map_err(|_| Failure::new(peer, Fault::Missing, "never connected"))
                 }));
             }
         }
@@ -269,12 +234,7 @@ impl Applicant {
         });
         let heirs = children(rank, roster.cards.len()).collect();
         tasks.spawn(mesh.watch(async move { hand_down(roster, heirs, &secret, limit).await }));
-        Membership {
-            mesh,
-            placement: Arc::new(placement),
-            one_machine,
-            _tasks: tasks,
-        }
+        Membership { mesh, placement: Arc::new(placement), one_machine, _tasks: tasks }
     }
 }
 
@@ -289,9 +249,7 @@ async fn ask(mut stream: TcpStream, request: &Request, limit: Duration) -> std::
 /// Tells the launcher which rank is to blame, if it can be told.
 pub async fn report(venue: Venue, failure: Failure) {
     let tell = async {
-        let stream = admission::call(*venue.addresses.first()?, &venue.secret)
-            .await
-            .ok()?;
+        let stream = admission::call(*venue.addresses.first()?, &venue.secret).await.ok()?;
         ask(stream, &Request::Report(failure), REPORTING).await.ok()
     };
     let _ = timeout(REPORTING, tell).await;

@@ -71,10 +71,7 @@ async fn visit(
 
 /// The ranks to which `rank` passes the roster.
 fn children(rank: Rank, size: usize) -> impl Iterator<Item = Rank> {
-    [2 * rank.0 + 1, 2 * rank.0 + 2]
-        .into_iter()
-        .map(Rank)
-        .filter(move |child| child.index() < size)
+    [2 * rank.0 + 1, 2 * rank.0 + 2].into_iter().map(Rank).filter(move |child| child.index() < size)
 }
 
 /// Passes the roster to the ranks `heirs`, and to the children of any that is lost. Returns the

@@ -45,19 +45,8 @@ impl Root {
             timeout: Duration::MAX,
             progress: Instant::now(),
         };
-        reactor.handle().spawn(serve(
-            door,
-            secret.clone(),
-            register,
-            endings,
-            Arc::clone(&blamed),
-        ));
-        Ok(Self {
-            address,
-            ended,
-            blamed,
-            _reactor: Arc::clone(&reactor),
-        })
+        reactor.handle().spawn(serve(door, secret.clone(), register, endings, Arc::clone(&blamed)));
+        Ok(Self { address, ended, blamed, _reactor: Arc::clone(&reactor) })
     }
 
     /// Says that a rank's process has ended, which fails the job if it has yet to start.
@@ -86,15 +75,7 @@ struct Register {
 }
 
 impl Register {
-    fn claim(
-        &mut self,
-        Claim {
-            rank,
-            size,
-            card,
-            timeout,
-        }: Claim,
-    ) -> Reply {
+    fn claim(&mut self, Claim { rank, size, card, timeout }: Claim) -> Reply {
         if size != self.size || rank.0 >= size {
             return Reply::Refused(format!(
                 "it claims to be rank {rank} of {size}, in a job of {} ranks",
@@ -120,16 +101,10 @@ impl Register {
 
     fn missing(&self) -> Failure {
         const NAMED: usize = 8;
-        let mut absent = (0..self.size)
-            .map(Rank)
-            .filter(|rank| !self.cards.contains_key(rank));
+        let mut absent = (0..self.size).map(Rank).filter(|rank| !self.cards.contains_key(rank));
         let first = absent.next().unwrap_or_default();
         let mut detail = format!("did not join within {:?}", self.timeout);
-        let others: Vec<_> = absent
-            .by_ref()
-            .take(NAMED)
-            .map(|rank| rank.to_string())
-            .collect();
+        let others: Vec<_> = absent.by_ref().take(NAMED).map(|rank| rank.to_string()).collect();
         if !others.is_empty() {
             detail += &format!("; also missing: {}", others.join(", "));
         }
@@ -184,10 +159,7 @@ async fn announce(
 ) {
     let Reply::Failed(failure) = verdict else {
         hand_down(
-            Roster {
-                cards: cards.into_values().collect(),
-                lost: None,
-            },
+            Roster { cards: cards.into_values().collect(), lost: None },
             vec![Rank(0)],
             &secret,
             limit,

@@ -21,14 +21,8 @@ pub fn side_by_side<I: Send, T: Send>(
     work: impl Fn(I) -> T + Sync,
 ) -> Vec<T> {
     thread::scope(|scope| {
-        let threads: Vec<_> = items
-            .into_iter()
-            .map(|item| scope.spawn(|| work(item)))
-            .collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap())
-            .collect()
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
 }
 
@@ -45,10 +39,7 @@ pub fn exercise(job: &Job, len: usize) -> Result<()> {
     let each =
         |block_of: &dyn Fn(u32) -> Vec<u8>| (0..size).flat_map(block_of).collect::<Vec<u8>>();
     job.barrier()?;
-    assert!(
-        job.all_gather(&block(me, 0, len))? == each(&|rank| block(rank, 0, len)),
-        "all_gather"
-    );
+    assert!(job.all_gather(&block(me, 0, len))? == each(&|rank| block(rank, 0, len)), "all_gather");
     assert!(
         job.all_to_all(&each(&|rank| block(me, rank, len)))? == each(&|rank| block(rank, me, len)),
         "all_to_all"
@@ -59,17 +50,12 @@ pub fn exercise(job: &Job, len: usize) -> Result<()> {
         assert!(data == block(root, 1, len), "broadcast from {root}");
     }
     let term = |rank: u32| u64::MAX / 3 + u64::from(rank).pow(2);
-    assert_eq!(
-        job.sum(term(me))?,
-        (0..size).map(term).fold(0, u64::wrapping_add)
-    );
+    assert_eq!(job.sum(term(me))?, (0..size).map(term).fold(0, u64::wrapping_add));
     job.host_barrier()?;
     let neighbours = job.placement().ranks_of(job.host()).iter();
     assert_eq!(
         job.host_sum(term(me))?,
-        neighbours
-            .map(|rank| term(rank.0))
-            .fold(0, u64::wrapping_add)
+        neighbours.map(|rank| term(rank.0)).fold(0, u64::wrapping_add)
     );
     Ok(())
 }
@@ -78,14 +64,7 @@ pub fn exercise(job: &Job, len: usize) -> Result<()> {
 #[track_caller]
 pub fn assert_blames<T: std::fmt::Debug>(result: Result<T>, rank: u32, fault: Fault) -> String {
     let error = result.unwrap_err();
-    assert_eq!(
-        (error.rank(), error.fault()),
-        (Some(Rank(rank)), Some(fault)),
-        "{error}"
-    );
-    assert!(
-        error.to_string().starts_with(&format!("rank {rank} ")),
-        "{error}"
-    );
+    assert_eq!((error.rank(), error.fault()), (Some(Rank(rank)), Some(fault)), "{error}");
+    assert!(error.to_string().starts_with(&format!("rank {rank} ")), "{error}");
     error.to_string()
 }

@@ -16,11 +16,7 @@ pub fn words(line: &str) -> Words {
 /// The command for `launcher` followed by `program`. It ends after five minutes at the latest.
 pub fn command(launcher: &[String], program: &[&str]) -> Command {
     let mut command = Command::new("timeout");
-    command
-        .args(["--kill-after=10", "300"])
-        .args(launcher)
-        .args(program)
-        .stdin(Stdio::null());
+    command.args(["--kill-after=10", "300"]).args(launcher).args(program).stdin(Stdio::null());
     command
 }
 
@@ -59,11 +55,7 @@ pub fn mpirun(ranks: u32) -> Option<Words> {
         "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none -n {ranks}"
     ));
     installed(&["mpirun.openmpi"]).map(|()| {
-        ["sh", "-c", private, "sh"]
-            .map(String::from)
-            .into_iter()
-            .chain(launcher)
-            .collect()
+        ["sh", "-c", private, "sh"].map(String::from).into_iter().chain(launcher).collect()
     })
 }
 
@@ -94,23 +86,13 @@ fn in_private_network(wrappers: &[&str], script: &str) -> Option<Words> {
     installed(&["unshare", "nsenter", "ip"])?;
     let probe =
         "--net --mount --uts --pid --fork --mount-proc ip link add eth0 type veth peer name eth1";
-    if !Command::new("unshare")
-        .args(words(probe))
-        .output()
-        .unwrap()
-        .status
-        .success()
-    {
+    if !Command::new("unshare").args(words(probe)).output().unwrap().status.success() {
         return skip("this user may not make network namespaces");
     }
     let scripts = iter::once(&"two-hosts")
         .chain(wrappers)
         .map(|name| format!("{}/scripts/{name}", env!("CARGO_MANIFEST_DIR")));
-    Some(
-        scripts
-            .chain(["sh", "-ec", script, "sh"].map(String::from))
-            .collect(),
-    )
+    Some(scripts.chain(["sh", "-ec", script, "sh"].map(String::from)).collect())
 }
 
 /// The lines of `text` that are JSON objects.

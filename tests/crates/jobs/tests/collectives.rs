@@ -22,35 +22,19 @@ fn results_are_exact_for_every_split_of_up_to_nine_ranks_into_hosts() {
 fn hosts_may_be_unequal_and_interleaved() {
     let options = Options::default().with_host_labels([7, 3, 7, 9, 3, 7, 7, 1, 7, 3]);
     let seats = on_each_rank(10, &options, |job| {
-        assert_eq!(
-            job.placement().ranks_of(Host(1)),
-            [Rank(1), Rank(4), Rank(9)]
-        );
+        assert_eq!(job.placement().ranks_of(Host(1)), [Rank(1), Rank(4), Rank(9)]);
         exercise(&job, 33).unwrap();
         (job.host().0, job.local_rank())
     });
     assert_eq!(
         seats,
-        [
-            (0, 0),
-            (1, 0),
-            (0, 1),
-            (2, 0),
-            (1, 1),
-            (0, 2),
-            (0, 3),
-            (3, 0),
-            (0, 4),
-            (1, 2)
-        ]
+        [(0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2), (0, 3), (3, 0), (0, 4), (1, 2)]
     );
 }
 
 #[test]
 fn zero_length_exchanges_return() {
-    on_each_rank(5, &Options::default().with_hosts(3), |job| {
-        exercise(&job, 0).unwrap()
-    });
+    on_each_rank(5, &Options::default().with_hosts(3), |job| exercise(&job, 0).unwrap());
 }
 
 #[test]
@@ -64,9 +48,7 @@ fn payloads_cross_fragment_boundaries_and_outgrow_socket_buffers() {
 
 #[test]
 fn sixty_seven_hosts_agree() {
-    on_each_rank(67, &Options::default().with_hosts(67), |job| {
-        exercise(&job, 3).unwrap()
-    });
+    on_each_rank(67, &Options::default().with_hosts(67), |job| exercise(&job, 3).unwrap());
 }
 
 #[test]

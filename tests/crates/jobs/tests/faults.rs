@@ -27,21 +27,10 @@ fn assert_odd_call_is_named(
     words: [&str; 2],
 ) {
     for_each_culprit(|job, culprit| {
-        let result = if job.rank().0 == culprit {
-            odd(&job)
-        } else {
-            usual(&job)
-        };
+        let result = if job.rank().0 == culprit { odd(&job) } else { usual(&job) };
         let message = assert_blames(result, culprit, Fault::Mismatch);
-        assert!(
-            words.iter().all(|words| message.contains(words)),
-            "{message}"
-        );
-        assert_eq!(
-            job.host_barrier().unwrap_err().to_string(),
-            message,
-            "the first error sticks"
-        );
+        assert!(words.iter().all(|words| message.contains(words)), "{message}");
+        assert_eq!(job.host_barrier().unwrap_err().to_string(), message, "the first error sticks");
     });
 }
 
@@ -87,11 +76,7 @@ fn a_rank_with_another_root_is_named() {
 fn a_rank_in_a_host_collective_while_the_rest_are_in_a_job_wide_one_is_named() {
     for culprit in 0..6 {
         on_each_rank(6, &Options::default().with_hosts(2), |job| {
-            let result = if job.rank().0 == culprit {
-                job.host_barrier()
-            } else {
-                job.barrier()
-            };
+            let result = if job.rank().0 == culprit { job.host_barrier() } else { job.barrier() };
             assert_blames(result, culprit, Fault::Mismatch);
         });
     }
@@ -113,10 +98,7 @@ fn news_of_a_failure_passes_through_ranks_that_are_in_no_collective() {
     on_each_rank(8, &Options::default().with_hosts(4), |job| {
         match job.rank().0 {
             7 => job.abort(Rank(5), "lost its NIC"),
-            1 => assert_eq!(
-                assert_blames(job.barrier(), 5, Fault::Aborted),
-                "rank 5 lost its NIC"
-            ),
+            1 => assert_eq!(assert_blames(job.barrier(), 5, Fault::Aborted), "rank 5 lost its NIC"),
             _ => {}
         }
         told.wait();
@@ -138,11 +120,7 @@ fn a_silent_rank_is_named_and_not_those_that_wait_for_it() {
             }
             let early = (job.rank().0 != culprit).then(|| job.barrier());
             timed_out.wait();
-            assert_blames(
-                early.unwrap_or_else(|| job.barrier()),
-                culprit,
-                Fault::Silent,
-            );
+            assert_blames(early.unwrap_or_else(|| job.barrier()), culprit, Fault::Silent);
         });
     });
 }
@@ -184,10 +162,7 @@ fn bad_options_are_usage_errors_that_name_the_flag() {
         (2, options().with_timeout(Duration::ZERO), "--timeout"),
     ] {
         let error = Job::threads(ranks, &options).unwrap_err();
-        assert!(
-            error.is_usage() && error.to_string().contains(named),
-            "{error}"
-        );
+        assert!(error.is_usage() && error.to_string().contains(named), "{error}");
     }
 }
 

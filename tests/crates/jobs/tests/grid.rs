@@ -22,17 +22,9 @@ fn cases() -> impl Iterator<Item = (Shape, Placement)> {
         let mut rng = fastrand::Rng::with_seed(seed);
         let dimensions = rng.usize(1..=6);
         let (extents, periodic): (Vec<_>, Vec<_>) = (0..dimensions)
-            .map(|_| {
-                (
-                    rng.u32(1..=[40, 12, 7, 5, 4, 3][dimensions - 1]),
-                    rng.bool(),
-                )
-            })
+            .map(|_| (rng.u32(1..=[40, 12, 7, 5, 4, 3][dimensions - 1]), rng.bool()))
             .unzip();
-        let shape = Shape::new(&extents)
-            .unwrap()
-            .with_periodic(&periodic)
-            .unwrap();
+        let shape = Shape::new(&extents).unwrap().with_periodic(&periodic).unwrap();
         let number = rng.u32(1..=12);
         let labels: Vec<_> = (0..shape.size())
             .map(|rank| [rank / number, rank % number, rng.u32(..number)][seed as usize % 3])
@@ -51,11 +43,7 @@ fn the_plain_mapping_agrees_with_mpi_cart_shift() {
     let oracle = folder.path().join("cart-shift");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/oracle/cart-shift.c");
     expect_status(
-        Command::new("mpicc.mpich")
-            .args([source, "-o"])
-            .arg(&oracle)
-            .output()
-            .unwrap(),
+        Command::new("mpicc.mpich").args([source, "-o"]).arg(&oracle).output().unwrap(),
         0,
     );
 
@@ -63,9 +51,8 @@ fn the_plain_mapping_agrees_with_mpi_cart_shift() {
     for extents in ["12", "3x4", "2x1x6", "2x3x1x2", "1x2x2x3x1", "3x1x2x1x1x2"] {
         for wraps in [0b000000, 0b111111, 0b010101, 0b100110] {
             let shape: Shape = extents.parse().unwrap();
-            let periodic: Vec<_> = (0..shape.dimensions())
-                .map(|axis| wraps >> axis & 1 == 1)
-                .collect();
+            let periodic: Vec<_> =
+                (0..shape.dimensions()).map(|axis| wraps >> axis & 1 == 1).collect();
             arguments.extend([extents.to_string(), wraps.to_string()]);
             let grid = Grid::new(
                 shape.clone().with_periodic(&periodic).unwrap(),
@@ -74,10 +61,9 @@ fn the_plain_mapping_agrees_with_mpi_cart_shift() {
             )
             .unwrap();
             for rank in ranks(&grid) {
-                let neighbours = shape.directions().map(|way| {
-                    grid.neighbour(rank, way)
-                        .map_or(-1, |peer| i64::from(peer.0))
-                });
+                let neighbours = shape
+                    .directions()
+                    .map(|way| grid.neighbour(rank, way).map_or(-1, |peer| i64::from(peer.0)));
                 expected.extend(
                     grid.coordinates(rank)
                         .into_iter()
@@ -89,14 +75,8 @@ fn the_plain_mapping_agrees_with_mpi_cart_shift() {
             }
         }
     }
-    let output = command(&launcher, &[oracle.to_str().unwrap()])
-        .args(arguments)
-        .output()
-        .unwrap();
-    assert_eq!(
-        String::from_utf8(expect_status(output, 0).stdout).unwrap(),
-        expected
-    );
+    let output = command(&launcher, &[oracle.to_str().unwrap()]).args(arguments).output().unwrap();
+    assert_eq!(String::from_utf8(expect_status(output, 0).stdout).unwrap(), expected);
 }
 
 #[test]
@@ -110,25 +90,14 @@ fn sizes_are_factored_evenly() {
         (100_003, 2, "100003x1"),
         (720_720, 6, "13x11x10x9x8x7"),
     ] {
-        assert_eq!(
-            Shape::factored(size, dimensions).unwrap().to_string(),
-            extents
-        );
+        assert_eq!(Shape::factored(size, dimensions).unwrap().to_string(), extents);
     }
 }
 
 #[test]
 fn bad_grids_are_usage_errors() {
-    for text in [
-        "",
-        "2x",
-        "2x0",
-        "-1",
-        "2,2",
-        "1x1x1x1x1x1x1",
-        "65536x65536x65536",
-        "99999999999",
-    ] {
+    for text in ["", "2x", "2x0", "-1", "2,2", "1x1x1x1x1x1x1", "65536x65536x65536", "99999999999"]
+    {
         assert!(text.parse::<Shape>().unwrap_err().is_usage(), "{text}");
     }
     let shape = || Shape::new(&[2, 3]).unwrap();
@@ -144,10 +113,7 @@ fn bad_grids_are_usage_errors() {
         (grid(6).unwrap().with_nics(2, 1), "--qps"),
     ] {
         let error = result.unwrap_err();
-        assert!(
-            error.is_usage() && error.to_string().contains(named),
-            "{error}"
-        );
+        assert!(error.is_usage() && error.to_string().contains(named), "{error}");
     }
 }
 
@@ -159,18 +125,15 @@ fn the_host_aware_mapping_seats_every_rank_and_is_never_worse() {
         let mut crossing = 0;
         for rank in ranks(&grid) {
             assert_eq!(grid.rank_at(&grid.coordinates(rank)), Some(rank));
-            for (way, peer) in shape
-                .directions()
-                .filter_map(|way| Some((way, grid.neighbour(rank, way)?)))
+            for (way, peer) in
+                shape.directions().filter_map(|way| Some((way, grid.neighbour(rank, way)?)))
             {
                 assert_eq!(grid.neighbour(peer, way.opposite()), Some(rank));
                 assert!(grid.peers(rank).contains(&peer));
                 crossing += u64::from(placement.host_of(peer) != placement.host_of(rank));
             }
         }
-        let plain = Grid::new(shape, &placement, Mapping::Plain)
-            .unwrap()
-            .surface();
+        let plain = Grid::new(shape, &placement, Mapping::Plain).unwrap().surface();
         assert_eq!((grid.surface(), grid.plain_surface()), (crossing, plain));
         assert!(crossing <= plain);
         better += u32::from(crossing < plain);
@@ -182,28 +145,15 @@ fn the_host_aware_mapping_seats_every_rank_and_is_never_worse() {
 fn hosts_get_compact_blocks_whatever_their_number_of_ranks() {
     let shape: Shape = "60x60".parse().unwrap();
     let perimeter = |on_each| {
-        Grid::new(
-            shape.clone(),
-            &equal_hosts(&shape, on_each),
-            Mapping::HostAware,
-        )
-        .unwrap()
-        .surface() as f64
+        Grid::new(shape.clone(), &equal_hosts(&shape, on_each), Mapping::HostAware)
+            .unwrap()
+            .surface() as f64
             * f64::from(on_each)
             / 3600.0
     };
-    for (on_each, best) in [
-        (1, 4),
-        (2, 6),
-        (3, 8),
-        (4, 8),
-        (6, 10),
-        (8, 12),
-        (9, 12),
-        (12, 14),
-        (16, 16),
-        (36, 24),
-    ] {
+    for (on_each, best) in
+        [(1, 4), (2, 6), (3, 8), (4, 8), (6, 10), (8, 12), (9, 12), (12, 14), (16, 16), (36, 24)]
+    {
         assert!(
             perimeter(on_each) <= f64::from(best) * if on_each == 16 { 1.15 } else { 1.0 },
             "{on_each}: {}",
@@ -223,15 +173,11 @@ fn hosts_get_compact_blocks_whatever_their_number_of_ranks() {
 #[test]
 fn the_nics_of_a_host_send_and_receive_even_loads() {
     for (case, (shape, placement)) in (0..).zip(cases()) {
-        let (nics, mapping) = (
-            1 + case % 5,
-            [Mapping::Plain, Mapping::HostAware][case as usize % 2],
-        );
+        let (nics, mapping) =
+            (1 + case % 5, [Mapping::Plain, Mapping::HostAware][case as usize % 2]);
         let qps = nics + case % 7;
-        let grid = Grid::new(shape.clone(), &placement, mapping)
-            .unwrap()
-            .with_nics(nics, qps)
-            .unwrap();
+        let grid =
+            Grid::new(shape.clone(), &placement, mapping).unwrap().with_nics(nics, qps).unwrap();
         let mut loads = BTreeMap::new();
         for rank in ranks(&grid) {
             for route in shape.directions().filter_map(|way| grid.route(rank, way)) {
@@ -242,9 +188,8 @@ fn the_nics_of_a_host_send_and_receive_even_loads() {
                         .into_iter()
                         .take(1 + usize::from(hosts[0] != hosts[1]))
                     {
-                        loads
-                            .entry((host, end, kind))
-                            .or_insert(vec![0; nics as usize])[route.nic as usize] += 1;
+                        loads.entry((host, end, kind)).or_insert(vec![0; nics as usize])
+                            [route.nic as usize] += 1;
                     }
                 }
             }
@@ -266,10 +211,7 @@ fn both_ways_to_one_peer_get_their_own_qp_if_there_are_enough() {
         .with_nics(1, 2)
         .unwrap();
     assert_eq!(
-        shape
-            .directions()
-            .map(|way| grid.route(Rank(0), way).unwrap().qp)
-            .collect::<Vec<_>>(),
+        shape.directions().map(|way| grid.route(Rank(0), way).unwrap().qp).collect::<Vec<_>>(),
         [0, 1]
     );
 }

@@ -18,9 +18,7 @@ fn program(ranks: u32, hosts: u32) -> Launch {
 }
 
 fn script(ranks: u32, script: &str) -> Launch {
-    Launch::new(ranks, "sh")
-        .args(["-c", script])
-        .capture_stdout()
+    Launch::new(ranks, "sh").args(["-c", script]).capture_stdout()
 }
 
 fn line(outcome: &Outcome, rank: u32) -> Value {
@@ -48,11 +46,7 @@ fn sixty_four_ranks_hold_few_connections_and_none_outside() {
         for line in (0..64).map(|rank| line(&outcome, rank)) {
             assert_eq!(
                 line["connections"],
-                if line["local_rank"] == 0 {
-                    leader
-                } else {
-                    member
-                },
+                if line["local_rank"] == 0 { leader } else { member },
                 "{line}"
             );
             assert_eq!(line["outside"], false);
@@ -63,15 +57,9 @@ fn sixty_four_ranks_hold_few_connections_and_none_outside() {
 #[test]
 fn a_killed_rank_is_named_by_every_survivor() {
     for victim in 0..7 {
-        let outcome = program(7, 4)
-            .args(["kill", &victim.to_string()])
-            .run()
-            .unwrap();
+        let outcome = program(7, 4).args(["kill", &victim.to_string()]).run().unwrap();
         assert_survivors_blame(&outcome, victim, "died");
-        assert_eq!(
-            (outcome.first_failure(), outcome.exit_code()),
-            (Some(Rank(victim)), 128 + 9)
-        );
+        assert_eq!((outcome.first_failure(), outcome.exit_code()), (Some(Rank(victim)), 128 + 9));
     }
 }
 
@@ -90,10 +78,7 @@ fn a_stopped_rank_is_named_by_every_survivor_and_then_killed() {
 #[test]
 fn a_rank_that_ends_before_joining_fails_the_others_without_a_timeout() {
     for absent in [0, 3] {
-        let outcome = program(4, 1)
-            .args(["absent", &absent.to_string()])
-            .run()
-            .unwrap();
+        let outcome = program(4, 1).args(["absent", &absent.to_string()]).run().unwrap();
         assert_survivors_blame(&outcome, absent, "ended before the job began");
     }
 }
@@ -102,10 +87,7 @@ fn a_rank_that_ends_before_joining_fails_the_others_without_a_timeout() {
 fn the_status_is_that_of_the_cause_even_if_its_echoes_exit_first() {
     let outcome = program(4, 2).args(["fail-slowly", "2"]).run().unwrap();
     assert_survivors_blame(&outcome, 2, "left the job");
-    assert_eq!(
-        (outcome.first_failure(), outcome.exit_code()),
-        (Some(Rank(2)), 7)
-    );
+    assert_eq!((outcome.first_failure(), outcome.exit_code()), (Some(Rank(2)), 7));
 }
 
 #[test]
@@ -129,11 +111,7 @@ fn when_a_rank_fails_the_others_are_ended() {
         .collect();
     assert_eq!(endings, [(None, true), (Some(5), false), (None, true)]);
     assert_eq!(
-        (
-            outcome.first_failure(),
-            outcome.exit_code(),
-            outcome.interrupted()
-        ),
+        (outcome.first_failure(), outcome.exit_code(), outcome.interrupted()),
         (Some(Rank(1)), 5, None)
     );
 }
@@ -141,11 +119,8 @@ fn when_a_rank_fails_the_others_are_ended() {
 #[test]
 fn arguments_stay_text_and_large_output_is_kept_whole() {
     let text = "$(echo a); 'b' \"c\" *";
-    let outcome = Launch::new(2, "printf")
-        .args(["%s%01000000d", text, "7"])
-        .capture_stdout()
-        .run()
-        .unwrap();
+    let outcome =
+        Launch::new(2, "printf").args(["%s%01000000d", text, "7"]).capture_stdout().run().unwrap();
     assert!(outcome.stdout(Rank(1)) == format!("{text}{}7", "0".repeat(999_999)).as_bytes());
 }
 
@@ -157,9 +132,6 @@ fn bad_requests_are_usage_errors() {
         (Launch::new(2, "/no/such/program"), "/no/such/program"),
     ] {
         let error = launch.run().unwrap_err();
-        assert!(
-            error.is_usage() && error.to_string().contains(named),
-            "{error}"
-        );
+        assert!(error.is_usage() && error.to_string().contains(named), "{error}");
     }
 }

@@ -83,10 +83,7 @@ fn torchrun_starts_a_job() {
 #[test]
 fn srun_starts_a_job_on_one_host_or_two_with_each_plug_in() {
     for plug_in in ["none", "pmi2", "pmix"] {
-        assert_runs(
-            slurm(&format!(r#"srun --mpi={plug_in} -N1 -n3 "$@""#)),
-            &[0; 3],
-        );
+        assert_runs(slurm(&format!(r#"srun --mpi={plug_in} -N1 -n3 "$@""#)), &[0; 3]);
         assert_runs(
             slurm(&format!(r#"srun --mpi={plug_in} -N2 -n5 -m cyclic "$@""#)),
             &[0, 1, 0, 1, 0],
@@ -108,10 +105,7 @@ fn a_batch_script_is_not_a_rank() {
     else {
         return;
     };
-    assert_eq!(
-        json_lines(&expect_status(run(&cluster), 0).stdout)[0]["launched"],
-        false
-    );
+    assert_eq!(json_lines(&expect_status(run(&cluster), 0).stdout)[0]["launched"], false);
 }
 
 /// Runs `program` as three ranks under torchrun's variables, while `MASTER_PORT` is taken.
@@ -152,14 +146,8 @@ fn torchruns_variables_span_two_hosts_and_another_secret_is_refused() {
     let output = run(&network);
     let refusal = String::from_utf8_lossy(&output.stderr).into_owned();
     assert_ran([output], &[0, 1, 0]);
-    assert!(
-        refusal.contains("refused") && refusal.contains("WAVEBELL_SECRET"),
-        "{refusal}"
-    );
-    assert!(
-        !refusal.contains("wrong") && !refusal.contains("right"),
-        "{refusal}"
-    );
+    assert!(refusal.contains("refused") && refusal.contains("WAVEBELL_SECRET"), "{refusal}");
+    assert!(!refusal.contains("wrong") && !refusal.contains("right"), "{refusal}");
 }
 
 #[test]
@@ -174,10 +162,7 @@ fn a_rank_that_never_joins_is_named_under_hydra_and_mpirun() {
                 .unwrap();
             let errors = json_lines(&output.stdout);
             assert!(!output.status.success() && !errors.is_empty(), "{output:?}");
-            assert!(
-                errors.iter().all(|error| error["blamed"] == absent),
-                "{errors:?}"
-            );
+            assert!(errors.iter().all(|error| error["blamed"] == absent), "{errors:?}");
         });
     }
 }
@@ -185,18 +170,10 @@ fn a_rank_that_never_joins_is_named_under_hydra_and_mpirun() {
 #[test]
 fn a_number_of_ranks_that_disagrees_with_the_launcher_is_a_usage_error() {
     for launcher in [hydra(2), mpirun(2)].into_iter().flatten() {
-        let output = expect_status(
-            command(&launcher, &[RANK])
-                .env("TEST_RANKS", "3")
-                .output()
-                .unwrap(),
-            2,
-        );
+        let output =
+            expect_status(command(&launcher, &[RANK]).env("TEST_RANKS", "3").output().unwrap(), 2);
         let error = json_lines(&output.stdout)[0]["error"].to_string();
-        assert!(
-            error.contains("--ranks is 3") && error.contains("size is 2"),
-            "{error}"
-        );
+        assert!(error.contains("--ranks is 3") && error.contains("size is 2"), "{error}");
     }
 }
 
@@ -224,31 +201,16 @@ fn half_set_or_contradictory_variables_are_named() {
     let step = "SLURM_JOB_ID=5 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2";
     for (variables, named) in [
         ("WAVEBELL_RANK=0", "WAVEBELL_SIZE WAVEBELL_ID"),
-        (
-            "WAVEBELL_RANK=0 WAVEBELL_SIZE=2 WAVEBELL_ID=00ff",
-            "WAVEBELL_ID",
-        ),
+        ("WAVEBELL_RANK=0 WAVEBELL_SIZE=2 WAVEBELL_ID=00ff", "WAVEBELL_ID"),
         ("RANK=0", "WORLD_SIZE MASTER_ADDR MASTER_PORT"),
         ("WORLD_SIZE=2", "RANK WORLD_SIZE"),
         (&format!("RANK=2 WORLD_SIZE=2 {master}"), "RANK WORLD_SIZE"),
         (&format!("RANK=one WORLD_SIZE=2 {master}"), "RANK one"),
         (&format!("RANK=0 WORLD_SIZE=0 {master}"), "WORLD_SIZE"),
-        (
-            &format!("RANK=0 WORLD_SIZE=1000000000 {master}"),
-            "WORLD_SIZE",
-        ),
-        (
-            &format!("RANK=0 WORLD_SIZE=2 {master} MASTER_PORT=70000"),
-            "MASTER_PORT",
-        ),
-        (
-            &format!("RANK=0 WORLD_SIZE=2 {master} WAVEBELL_PORT=0"),
-            "WAVEBELL_PORT",
-        ),
-        (
-            &format!("RANK=0 WORLD_SIZE=2 LOCAL_WORLD_SIZE=3 {master}"),
-            "LOCAL_WORLD_SIZE",
-        ),
+        (&format!("RANK=0 WORLD_SIZE=1000000000 {master}"), "WORLD_SIZE"),
+        (&format!("RANK=0 WORLD_SIZE=2 {master} MASTER_PORT=70000"), "MASTER_PORT"),
+        (&format!("RANK=0 WORLD_SIZE=2 {master} WAVEBELL_PORT=0"), "WAVEBELL_PORT"),
+        (&format!("RANK=0 WORLD_SIZE=2 LOCAL_WORLD_SIZE=3 {master}"), "LOCAL_WORLD_SIZE"),
         (
             &format!("RANK=1 WORLD_SIZE=2 LOCAL_RANK=1 LOCAL_WORLD_SIZE=1 {master}"),
             "LOCAL_RANK LOCAL_WORLD_SIZE",
@@ -260,26 +222,17 @@ fn half_set_or_contradictory_variables_are_named() {
         ("PMI_FD=0 PMI_RANK=5 PMI_SIZE=2", "PMI_RANK PMI_SIZE"),
         ("PMIX_RANK=0", "PMIX_NAMESPACE"),
         ("PMIX_RANK=0 PMIX_NAMESPACE=x", "PMIX_SERVER_URI"),
-        (
-            "PMIX_RANK=0 PMIX_NAMESPACE=x OMPI_COMM_WORLD_RANK=1",
-            "PMIX_RANK OMPI_COMM_WORLD_RANK",
-        ),
+        ("PMIX_RANK=0 PMIX_NAMESPACE=x OMPI_COMM_WORLD_RANK=1", "PMIX_RANK OMPI_COMM_WORLD_RANK"),
         ("SLURM_PROCID=1", "SLURM_STEP_ID SLURM_NTASKS"),
         (
             &format!("{step} SLURM_PROCID=2 SLURM_STEP_NODELIST=a"),
             "SLURM_PROCID SLURM_STEP_NUM_TASKS",
         ),
-        (
-            &format!("{step} SLURM_PROCID=0 SLURM_STEP_NODELIST=a["),
-            "SLURM_STEP_NODELIST",
-        ),
+        (&format!("{step} SLURM_PROCID=0 SLURM_STEP_NODELIST=a["), "SLURM_STEP_NODELIST"),
     ] {
         let error =
             json_lines(&expect_status(run_with(variables), 2).stdout)[0]["error"].to_string();
-        assert!(
-            named.split(' ').all(|name| error.contains(name)),
-            "{variables}: {error}"
-        );
+        assert!(named.split(' ').all(|name| error.contains(name)), "{variables}: {error}");
     }
 }
 
@@ -320,8 +273,5 @@ fn a_rank_0_that_never_starts_is_named() {
     else {
         return;
     };
-    assert_eq!(
-        json_lines(&expect_status(run(&network), 1).stdout)[0]["blamed"],
-        0
-    );
+    assert_eq!(json_lines(&expect_status(run(&network), 1).stdout)[0]["blamed"], 0);
 }

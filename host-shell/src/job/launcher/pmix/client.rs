@@ -103,18 +103,13 @@ impl Calls {
 
     fn describe(&self, status: Status) -> String {
         // SAFETY: for any status the library returns a static, terminated string.
-        unsafe { CStr::from_ptr((self.error_string)(status)) }
-            .to_string_lossy()
-            .into_owned()
+        unsafe { CStr::from_ptr((self.error_string)(status)) }.to_string_lossy().into_owned()
     }
 
     fn check(&self, call: &str, status: Status) -> Result<()> {
         match status {
             SUCCESS => Ok(()),
-            _ => Err(Error::Launcher(format!(
-                "{call} failed: {}",
-                self.describe(status)
-            ))),
+            _ => Err(Error::Launcher(format!("{call} failed: {}", self.describe(status)))),
         }
     }
 }
@@ -129,14 +124,9 @@ impl Client {
     pub fn connect(library: Option<&str>) -> Result<Self> {
         let advice = "install the launcher's libpmix, or give its path in WAVEBELL_PMIX_LIBRARY";
         let calls = Calls::load(library.unwrap_or(LIBRARY)).map_err(|error| Error::Launcher(format!("a PMIx launcher started this process, but libpmix does not load ({error}); {advice}")))?;
-        let mut me = Proc {
-            namespace: [0; 256],
-            rank: 0,
-        };
+        let mut me = Proc { namespace: [0; 256], rank: 0 };
         // SAFETY: `me` is writable, and the list of directives is empty.
-        calls.check("PMIx_Init", unsafe {
-            (calls.init)(&mut me, ptr::null_mut(), 0)
-        })?;
+        calls.check("PMIx_Init", unsafe { (calls.init)(&mut me, ptr::null_mut(), 0) })?;
         Ok(Self { calls, me })
     }
 
@@ -159,28 +149,19 @@ impl Client {
             Ok(_) => "it has another type".into(),
             Err(status) => self.calls.describe(status),
         };
-        Err(Error::Launcher(format!(
-            "PMIx does not give {key:?}: {why}"
-        )))
+        Err(Error::Launcher(format!("PMIx does not give {key:?}: {why}")))
     }
 
     /// Makes `bytes` known to all ranks.
     pub fn put(&self, key: &CStr, bytes: &[u8]) -> Result<()> {
-        let object = ByteObject {
-            bytes: bytes.as_ptr(),
-            size: bytes.len(),
-        };
-        let mut value = Value {
-            kind: TYPE_BYTE_OBJECT,
-            data: Data { object },
-        };
+        let object = ByteObject { bytes: bytes.as_ptr(), size: bytes.len() };
+        let mut value = Value { kind: TYPE_BYTE_OBJECT, data: Data { object } };
         // SAFETY: the key is terminated, and the library only copies the value and its bytes.
         self.calls.check("PMIx_Put", unsafe {
             (self.calls.put)(SCOPE_GLOBAL, key.as_ptr(), &mut value)
         })?;
         // SAFETY: the library is initialised.
-        self.calls
-            .check("PMIx_Commit", unsafe { (self.calls.commit)() })
+        self.calls.check("PMIx_Commit", unsafe { (self.calls.commit)() })
     }
 
     /// The bytes that `owner` puts under `key`, or why there are none.
@@ -188,18 +169,12 @@ impl Client {
         const TIMEOUT_KEY: &[u8] = b"pmix.timeout";
         let start = Instant::now();
         loop {
-            let seconds = limit
-                .saturating_sub(start.elapsed())
-                .as_secs_f64()
-                .ceil()
-                .max(1.0) as c_int;
+            let seconds =
+                limit.saturating_sub(start.elapsed()).as_secs_f64().ceil().max(1.0) as c_int;
             let mut timeout = Info {
                 key: [0; 512],
                 flags: 0,
-                value: Value {
-                    kind: TYPE_INT,
-                    data: Data { integer: seconds },
-                },
+                value: Value { kind: TYPE_INT, data: Data { integer: seconds } },
             };
             timeout.key[..TIMEOUT_KEY.len()].copy_from_slice(TIMEOUT_KEY);
             match self.get(owner.0, key, &[timeout]) {
@@ -216,9 +191,7 @@ impl Client {
 
     fn get(&self, rank: u32, key: &CStr, directives: &[Info]) -> Result<Fetched, Status> {
         let mut value: *mut Value = ptr::null_mut();
-        let list = directives
-            .first()
-            .map_or(ptr::null(), |_| directives.as_ptr());
+        let list = directives.first().map_or(ptr::null(), |_| directives.as_ptr());
         // SAFETY: all pointers are valid for the call, and the count is that of the list.
         let status = unsafe {
             (self.calls.get)(

@@ -10,10 +10,8 @@ use crate::job::{Fault, Options, Result};
 use client::Client;
 use std::ffi::CStr;
 
-pub const LAUNCHER: Launcher = Launcher {
-    evidence: |env| evidence(env, &["PMIX_NAMESPACE", "PMIX_RANK"], &[]),
-    ticket,
-};
+pub const LAUNCHER: Launcher =
+    Launcher { evidence: |env| evidence(env, &["PMIX_NAMESPACE", "PMIX_RANK"], &[]), ticket };
 /// The same, where PMI-1's variables can only be left over from a launcher around `mpirun`.
 pub const OPEN_MPI: Launcher = Launcher {
     evidence: |env| evidence(env, &["OMPI_COMM_WORLD_RANK"], &["OMPI_COMM_WORLD_SIZE"]),
@@ -26,10 +24,7 @@ fn ticket(env: &Environment, options: &Options) -> Result<Ticket> {
     env.all("PMIx", ["PMIX_NAMESPACE", "PMIX_RANK"])?;
     let claimed: u32 = env.number("PMIX_RANK")?.unwrap_or_default();
     if let Some(other) = env.number::<u32>("OMPI_COMM_WORLD_RANK")? {
-        require!(
-            other == claimed,
-            "OMPI_COMM_WORLD_RANK is {other}, but PMIX_RANK is {claimed}"
-        );
+        require!(other == claimed, "OMPI_COMM_WORLD_RANK is {other}, but PMIX_RANK is {claimed}");
     }
     require!(
         env.has_prefix("PMIX_SERVER_URI"),
@@ -38,10 +33,7 @@ fn ticket(env: &Environment, options: &Options) -> Result<Ticket> {
     let client = Client::connect(env.get("WAVEBELL_PMIX_LIBRARY"))?;
     let (rank, size) = (client.rank(), client.job_size()?);
     options.check(size, "from the launcher's PMIx")?;
-    require!(
-        rank.0 < size,
-        "PMIX_RANK is {rank}, in a job of {size} ranks"
-    );
+    require!(rank.0 < size, "PMIX_RANK is {rank}, in a job of {size} ranks");
     let ticket = share_id(rank, size, client.local_size()? == size, |id| {
         if rank == Rank(0) {
             return client.put(KEY, id).map(|()| id.to_vec());
@@ -50,18 +42,10 @@ fn ticket(env: &Environment, options: &Options) -> Result<Ticket> {
             Failure::new(
                 Rank(0),
                 Fault::Missing,
-                format!(
-                    "did not open the rendezvous within {:?} ({why})",
-                    options.timeout
-                ),
+                format!("did not open the rendezvous within {:?} ({why})", options.timeout),
             )
         };
-        Ok(client
-            .wait_for(Rank(0), KEY, options.timeout)
-            .map_err(missing)?)
+        Ok(client.wait_for(Rank(0), KEY, options.timeout).map_err(missing)?)
     })?;
-    Ok(Ticket {
-        _session: Some(Box::new(client)),
-        ..ticket
-    })
+    Ok(Ticket { _session: Some(Box::new(client)), ..ticket })
 }

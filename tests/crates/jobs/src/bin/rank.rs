@@ -28,42 +28,24 @@ fn sockets() -> Vec<(SocketAddr, bool)> {
         let number = entry.ok()?.file_name().to_str()?.parse().ok()?;
         // SAFETY: the descriptor is only asked for its addresses, which fails if it has closed.
         let fd = unsafe { BorrowedFd::borrow_raw(number) };
-        Some((
-            getsockname(fd).ok()?.try_into().ok()?,
-            getpeername(fd).is_ok(),
-        ))
+        Some((getsockname(fd).ok()?.try_into().ok()?, getpeername(fd).is_ok()))
     };
-    fs::read_dir("/proc/self/fd")
-        .unwrap()
-        .filter_map(describe)
-        .collect()
+    fs::read_dir("/proc/self/fd").unwrap().filter_map(describe).collect()
 }
 
 fn say(line: serde_json::Value) {
     // One write, so that no launcher can mix it with another rank's.
-    std::io::stdout()
-        .write_all(format!("{line}\n").as_bytes())
-        .unwrap();
+    std::io::stdout().write_all(format!("{line}\n").as_bytes()).unwrap();
 }
 
 fn run(action: &str, actor: Option<u32>) -> Result<ExitCode> {
-    let launchers = [
-        "WAVEBELL_RANK",
-        "RANK",
-        "PMI_RANK",
-        "PMIX_RANK",
-        "SLURM_PROCID",
-    ];
+    let launchers = ["WAVEBELL_RANK", "RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
     if action == "absent" && launchers.into_iter().find_map(number) == actor {
-        thread::sleep(Duration::from_millis(
-            number("TEST_ABSENCE_MS").unwrap_or(0).into(),
-        ));
+        thread::sleep(Duration::from_millis(number("TEST_ABSENCE_MS").unwrap_or(0).into()));
         return Ok(ExitCode::SUCCESS);
     }
     let timeout = |variable| {
-        number(variable).map_or(Options::default().timeout, |ms| {
-            Duration::from_millis(ms.into())
-        })
+        number(variable).map_or(Options::default().timeout, |ms| Duration::from_millis(ms.into()))
     };
     let options = Options::default()
         .with_timeout(timeout("TEST_JOIN_MS"))
@@ -90,16 +72,10 @@ fn run(action: &str, actor: Option<u32>) -> Result<ExitCode> {
         }
         _ => {}
     }
-    let grid = Grid::new(
-        Shape::factored(job.size(), 2)?,
-        job.placement(),
-        Mapping::HostAware,
-    )?;
+    let grid = Grid::new(Shape::factored(job.size(), 2)?, job.placement(), Mapping::HostAware)?;
     grid.check(&job)?;
-    let sockets: Vec<_> = sockets()
-        .into_iter()
-        .filter(|socket| !inherited.contains(socket))
-        .collect();
+    let sockets: Vec<_> =
+        sockets().into_iter().filter(|socket| !inherited.contains(socket)).collect();
     job.barrier()?;
     say(json!({
         "rank": job.rank().0,
@@ -123,10 +99,8 @@ fn signal_self(signal: rustix::process::Signal) {
 
 fn main() -> ExitCode {
     let mut args = env::args().skip(1);
-    let (action, actor) = (
-        args.next().unwrap_or_default(),
-        args.next().map(|rank| rank.parse().unwrap()),
-    );
+    let (action, actor) =
+        (args.next().unwrap_or_default(), args.next().map(|rank| rank.parse().unwrap()));
     run(&action, actor).unwrap_or_else(|error| {
         say(json!({"error": error.to_string(), "blamed": error.rank().map(|rank| rank.0)}));
         ExitCode::from(if error.is_usage() { 2 } else { 1 })

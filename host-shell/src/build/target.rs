@@ -1,0 +1,109 @@
+//! GPU architectures, and their settings from `targets/`.
+
+use super::sources::LINKER;
+use crate::Error;
+use serde::Deserialize;
+use std::collections::HashMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+pub(super) const SETTINGS_TEXT: &str = include_str!("../../../targets/gpus.toml");
+
+static SETTINGS: LazyLock<Settings> =
+    LazyLock::new(|| toml::from_str(SETTINGS_TEXT).expect("the settings are part of the source"));
+
+#[derive(Deserialize)]
+struct Settings {
+    gpu: Vec<Entry>,
+    flags: HashMap<String, Vec<String>>,
+}
+
+#[derive(Debug, Deserialize, PartialEq, Eq)]
+struct Entry {
+    prefixes: Vec<String>,
+    triple: String,
+    shims: Vec<String>,
+}
+
+/// A GPU architecture, such as `gfx942` or `sm_90`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Arch {
+    name: String,
+    entry: &'static Entry,
+}
+
+impl FromStr for Arch {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let mut entries = SETTINGS.gpu.iter();
+        match entries.find(|entry| entry.prefixes.iter().any(|prefix| name.starts_with(prefix))) {
+            Some(entry) if plain => Ok(Self { name: name.into(), entry }),
+            _ => Err(Self::unknown(name)),
+        }
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl Arch {
+    pub(super) fn unknown(name: &str) -> Error {
+        let known = "gfx942, gfx950, gfx90a, gfx1100, gfx1201 or sm_90";
+        Error::setting("arch", format!("{name:?} is no GPU that this Rust knows; try {known}"))
+    }
+
+    pub(super) fn is_amd(&self) -> bool {
+        self.triple().starts_with("amdgcn")
+    }
+
+    /// The name of the file that holds code for it: `ARCH.hsaco` or `ARCH.ptx`.
+    pub fn file_name(&self) -> String {
+        format!("{self}.{}", if self.is_amd() { "hsaco" } else { "ptx" })
+    }
+
+    pub(super) fn triple(&self) -> &'static str {
+        &self.entry.triple
+    }
+
+    pub(super) fn flags(&self) -> Vec<String> {
+        let mut flags = SETTINGS.flags.get(self.triple()).cloned().unwrap_or_default();
+        flags.push(format!("-Ctarget-cpu={self}"));
+        flags
+    }
+
+    /// The LLVM IR to link in.
+    pub(super) fn shim(&self) -> Option<String> {
+        let text = |name| LINKER.get_file(name)?.contents_utf8();
+        let shim: String = self.entry.shims.iter().filter_map(text).collect();
+        (!shim.is_empty()).then_some(shim)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_gfx942_and_gfx950_get_their_fences() {
+        let bare_wait = |name: &str| {
+            name.parse::<Arch>().unwrap().shim().is_some_and(|shim| shim.contains("s.waitcnt"))
+        };
+        assert_eq!(
+            ["gfx942", "gfx950", "gfx90a", "sm_90"].map(bare_wait),
+            [true, true, false, false]
+        );
+    }
+
+    #[test]
+    fn a_name_cannot_carry_a_flag_or_a_path() {
+        for name in ["gfx942 -Cfoo", "gfx/../x", "x86", ""] {
+            assert!(name.parse::<Arch>().is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! `wavebell build`.
+
+use super::problem::{Result, print};
+use clap::Args;
+use indicatif::ProgressBar;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+use wavebell::build::{self, Arch, Source};
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  wavebell build --arch gfx942 --out code")]
+pub struct Arguments {
+    /// The GPU: gfx942, gfx950, gfx90a, gfx1100, gfx1201, sm_90, ... Several may be given
+    #[arg(long, required = true, value_delimiter = ',')]
+    arch: Vec<Arch>,
+    /// Where to write ARCH.hsaco or ARCH.ptx
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// The Cargo.toml of a crate with kernels [default: the kernels that come with wavebell]
+    #[arg(long, value_name = "FILE")]
+    manifest_path: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let source = arguments.manifest_path.clone().map_or(Source::Shipped, Source::Manifest);
+    for arch in &arguments.arch {
+        let spinner = ProgressBar::new_spinner().with_message(format!("building for {arch}"));
+        spinner.enable_steady_tick(Duration::from_millis(120));
+        let built = build::build(&source, arch, &arguments.out);
+        spinner.finish_and_clear();
+        print(built?.display())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

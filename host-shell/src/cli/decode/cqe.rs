@@ -1,0 +1,144 @@
+//! Explaining a CQE, with the decoder that kernels run.
+
+use serde_json::{Value, json};
+use std::fmt::Write;
+use wavebell_core::raw::{
+    Completion, CqNumber, CqeBytes, Depth, Entry, NonCompletion, Position, Side,
+};
+use wavebell_core::{Family, Nic, Status};
+
+/// Where in its CQ an entry lies.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub depth: Depth,
+    pub position: Position,
+    pub cq: Option<CqNumber>,
+}
+
+/// What usually lies behind a status.
+fn likely_cause(status: Status) -> Option<&'static str> {
+    Some(match status {
+        Status::LocLenErr => {
+            "the message is longer than the port allows, or than the receive buffer"
+        }
+        Status::LocQpOpErr => "the WQE is malformed, or not one that this QP takes",
+        Status::LocProtErr => {
+            "the lkey is wrong, or the local range is not within its registration"
+        }
+        Status::WrFlushErr => {
+            "the QP had already failed: look for an earlier error, here or at the peer"
+        }
+        Status::MwBindErr => {
+            "a memory window or a fast registration lacks the rights that it asks for"
+        }
+        Status::BadRespErr => "the peer answered with an unexpected opcode",
+        Status::LocAccessErr => "a write with immediate failed its access check here",
+        Status::RemInvReqErr => {
+            "the peer refused it: a misaligned atomic, a short receive, or an operation that its QP does not allow"
+        }
+        Status::RemAccessErr => {
+            "the rkey is wrong, or the remote range or its rights do not cover the request"
+        }
+        Status::RemOpErr => "the peer could not carry it out, often for a bad receive",
+        Status::RetryExcErr => {
+            "the peer does not answer: it has ended, its QP has failed, or the path is wrong"
+        }
+        Status::RnrRetryExcErr => "the peer has posted no receive",
+        _ => return None,
+    })
+}
+
+/// The name of an mlx5 WQE opcode (`MLX5_OPCODE_*` in `mlx5dv.h`).
+fn mlx5_opcode(opcode: u8) -> Option<&'static str> {
+    Some(match opcode {
+        0x00 => "NOP",
+        0x01 => "SEND_INVAL",
+        0x08 => "RDMA_WRITE",
+        0x09 => "RDMA_WRITE_IMM",
+        0x0a => "SEND",
+        0x0b => "SEND_IMM",
+        0x0e => "TSO",
+        0x10 => "RDMA_READ",
+        0x11 => "ATOMIC_CS",
+        0x12 => "ATOMIC_FA",
+        0x14 => "ATOMIC_MASKED_CS",
+        0x15 => "ATOMIC_MASKED_FA",
+        0x19 => "FMR",
+        0x1b => "LOCAL_INVAL",
+        0x25 => "UMR",
+        _ => return None,
+    })
+}
+
+/// Adds a completion's fields to `json`, and returns it in words. `opcode` is the request's.
+fn completion(done: &Completion, opcode: Option<u8>, json: &mut Value) -> String {
+    let side = if done.side == Side::Send { "send" } else { "recv" };
+    (json["side"], json["status"]) = (side.into(), done.status.name().into());
+    let mut text = format!("{side} completion: {} ({})", done.status.name(), done.status);
+    let mut add = |name: &str, value: Option<u32>, words: &dyn Fn(u32) -> String| {
+        if let Some(value) = value {
+            json[name] = value.into();
+            let _ = write!(text, "\n  {}", words(value));
+        }
+    };
+    let past = if done.counts_past { ", one past the request" } else { "" };
+    let named = |opcode| mlx5_opcode(opcode as u8).unwrap_or("unknown");
+    add("qpn", done.qp.map(|qp| qp.0), &|qp| format!("QP {qp:#x}"));
+    add("wqe_index", done.counter, &|index| format!("WQE counter {index}{past}"));
+    add("opcode", opcode.map(u32::from), &|opcode| {
+        format!("opcode {opcode:#04x} ({})", named(opcode))
+    });
+    add("byte_len", done.byte_len, &|len| format!("{len} bytes"));
+    add("imm", done.immediate, &|immediate| format!("immediate {immediate:#x}"));
+    let syndrome = (done.status != Status::Success).then_some(done.syndrome);
+    add("vendor_syndrome", syndrome, &|syndrome| format!("vendor syndrome {syndrome:#x}"));
+    if let Some(cause) = likely_cause(done.status) {
+        let _ = write!(text, "\n  likely cause: {cause}");
+    }
+    text
+}
+
+/// The entry in words and as JSON. `cqe` has the family's size.
+pub fn explain<N: Nic>(cqe: &[u8], place: Option<Place>) -> (String, Value) {
+    let bytes: &CqeBytes = cqe.last_chunk().expect("no CQE is shorter than 32 bytes");
+    let mut json = json!({"nic": N::FAMILY.name(), "kind": "cqe"});
+    let entry = place
+        .map_or_else(|| N::decode(bytes), |place| N::decode_at(bytes, place.depth, place.position));
+    if place.is_some() {
+        json["ready"] = (entry != Entry::NotReady).into();
+    }
+    // rdma-core consumes an mlx5 entry of any kind, but stops at an ionic one that it does not know.
+    let (outcome, mut text) = match entry {
+        Entry::NotReady => {
+            return ("not ready: the NIC has not written this entry on this lap".into(), json);
+        }
+        Entry::Completion(done) => {
+            let opcode =
+                (N::FAMILY == Family::Mlx5 && done.side == Side::Send).then_some(bytes[24]);
+            ("completion", completion(&done, opcode, &mut json))
+        }
+        Entry::Other(other) => {
+            let outcome = match other {
+                _ if N::FAMILY == Family::Mlx5 => "undefined",
+                NonCompletion::Unknown(_) => "rejected",
+                _ => "skipped",
+            };
+            json["note"] = other.to_string().into();
+            (outcome, format!("no completion: {other}"))
+        }
+    };
+    json["outcome"] = outcome.into();
+    if let Some(place) = place.filter(|_| outcome != "rejected") {
+        let bell = N::release(place.cq.unwrap_or_default(), place.depth, place.position.plus(1));
+        let record = bell.record.map(|word| ("cq_dbrec", hex::encode(word.to_ne_bytes())));
+        let register = place
+            .cq
+            .and(bell.register)
+            .map(|word| ("cq_doorbell", hex::encode(word.to_ne_bytes())));
+        if let Some((name, word)) = record.or(register) {
+            let _ = write!(text, "\n  released by {name} {word}");
+            json[name] = word.into();
+        }
+    }
+    (text, json)
+}

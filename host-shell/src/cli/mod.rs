@@ -1,0 +1,50 @@
+//! The command line.
+
+mod build;
+mod decode;
+mod encode;
+mod options;
+mod problem;
+mod ranks;
+mod run;
+mod text;
+
+use clap::{Parser, Subcommand};
+use problem::{Problem, Result};
+use std::process::ExitCode;
+
+/// GPU-initiated RDMA: kernels that drive NIC queues themselves.
+///
+/// Exit status: 0 done and verified, 1 failed, 2 bad usage or input.
+#[derive(Parser)]
+#[command(name = "wavebell", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run an example on several ranks, and verify it
+    #[command(subcommand)]
+    Run(run::Example),
+    /// Compile kernels for a GPU
+    Build(build::Arguments),
+    /// Show the bytes that requests must produce
+    Encode(encode::Arguments),
+    /// Explain dumped CQEs or WQEs
+    Decode(decode::Arguments),
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run(example) => run::run(&example),
+        Command::Build(arguments) => build::run(&arguments),
+        Command::Encode(arguments) => encode::run(&arguments),
+        Command::Decode(arguments) => decode::run(&arguments),
+    }
+}
+
+pub fn main() -> ExitCode {
+    dispatch(Cli::parse().command).unwrap_or_else(Problem::report)
+}

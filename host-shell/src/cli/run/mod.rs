@@ -1,0 +1,27 @@
+//! `wavebell run`: the examples.
+
+mod allgather;
+mod input;
+mod output;
+mod progress;
+pub mod summary;
+
+use super::problem::Result;
+use super::ranks;
+use clap::Subcommand;
+use std::process::ExitCode;
+
+#[derive(Subcommand)]
+pub enum Example {
+    /// Each rank reads its share of a file, and kernels exchange the shares
+    #[command(
+        after_help = "Example:\n  wavebell run allgather --ranks 4 --input FILE --output DIR"
+    )]
+    Allgather(allgather::Arguments),
+}
+
+pub fn run(example: &Example) -> Result<ExitCode> {
+    match example {
+        Example::Allgather(arguments) => ranks::run(arguments),
+    }
+}

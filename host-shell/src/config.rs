@@ -1,0 +1,141 @@
+//! The settings of a [`Fabric`](crate::Fabric).
+
+use crate::limits::{MAX_NICS, MAX_QPS, MAX_QPS_PER_RANK, MAX_START_INDEX, MAX_TIMEOUT};
+use crate::transport::wire;
+use crate::{Error, Family, Fault, Rank, Result};
+use std::time::Duration;
+use wavebell_core::raw::{Depth, Format};
+use wavebell_core::with_nic;
+
+/// How a rank's queues are made. All ranks give the same, but for `peers`, `timeout` and `faults`.
+///
+/// ```
+/// let mut config = wavebell::Config::default();
+/// config.nic = wavebell::Family::Bnxt;
+/// config.faults.push("jitter,seed=7".parse()?);
+/// # Ok::<(), wavebell::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The NIC family. The default is mlx5.
+    pub nic: Family,
+    /// The entries in a send queue's ring, from 2 to the NIC's limit. It is rounded up to a power
+    /// of two, and for bnxt to 256. The default is 256.
+    pub queue_depth: u32,
+    /// The entries in a receive queue's ring, rounded in the same way. The default is 64.
+    pub receive_depth: u32,
+    /// The queue pairs to each peer. The default is 1.
+    pub qps: u32,
+    /// The NICs of each rank. Queue pair `q` is on NIC `q % nics`. The default is 1.
+    pub nics: u32,
+    /// The ranks to connect to, besides those that name this one. By default it is all of them,
+    /// this one too.
+    pub peers: Option<Vec<Rank>>,
+    /// How long a kernel's wait may pass without progress. The default is 10 s.
+    pub timeout: Duration,
+    /// Starts the soft NIC's queues as if this many requests had completed.
+    pub start_index: u64,
+    /// What the soft NIC is to do wrong.
+    pub faults: Vec<Fault>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            nic: Family::default(),
+            queue_depth: 256,
+            receive_depth: 64,
+            qps: 1,
+            nics: 1,
+            peers: None,
+            timeout: Duration::from_secs(10),
+            start_index: 0,
+            faults: Vec::new(),
+        }
+    }
+}
+
+fn within<T: PartialOrd + std::fmt::Debug>(
+    name: &'static str,
+    value: T,
+    least: T,
+    most: T,
+) -> Result<()> {
+    if value < least || value > most {
+        return Err(Error::setting(
+            name,
+            format!("must be from {least:?} to {most:?}, not {value:?}"),
+        ));
+    }
+    Ok(())
+}
+
+impl Config {
+    /// Refuses what a job of `ranks` ranks cannot have, as connecting would.
+    pub fn check(&self, ranks: u32) -> Result<()> {
+        let deepest = self.depths().1;
+        within("queue-depth", self.queue_depth, 2, deepest)?;
+        within("receive-depth", self.receive_depth, 2, deepest)?;
+        within("nics", self.nics, 1, MAX_NICS)?;
+        within("qps", self.qps, 1, MAX_QPS.min(MAX_QPS_PER_RANK / ranks.max(1)))?;
+        within("timeout", self.timeout, Duration::from_millis(1), MAX_TIMEOUT)?;
+        within("start-index", self.start_index, 0, MAX_START_INDEX)?;
+        let exists = |name, rank: Rank| match rank.0 < ranks {
+            true => Ok(()),
+            false => {
+                Err(Error::setting(name, format!("a job of {ranks} ranks has no rank {rank}")))
+            }
+        };
+        self.peers.iter().flatten().try_for_each(|&peer| exists("peers", peer))?;
+        for &fault in &self.faults {
+            fault.trigger().map_or(Ok(()), |(rank, _)| exists("fault", rank))?;
+            if let Fault::Status { status, .. } = fault
+                && !wire::of(self.nic).can_report(status)
+            {
+                return Err(Error::setting(
+                    "fault",
+                    format!("{} cannot fail with {}", self.nic, status.name()),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn depths(&self) -> (u32, u32) {
+        with_nic!(self.nic, N => N::DEPTHS)
+    }
+
+    fn ring(&self, depth: u32) -> Depth {
+        let (least, most) = self.depths();
+        Depth(depth.clamp(least, most).next_power_of_two())
+    }
+
+    pub(crate) fn send_ring(&self) -> Depth {
+        self.ring(self.queue_depth)
+    }
+
+    pub(crate) fn receive_ring(&self) -> Depth {
+        self.ring(self.receive_depth)
+    }
+
+    pub(crate) fn nic_of(&self, qp: u32) -> u32 {
+        qp % self.nics
+    }
+
+    pub(crate) fn has_jitter(&self) -> bool {
+        self.faults.iter().any(|fault| matches!(fault, Fault::Jitter { .. }))
+    }
+
+    /// The settings on which all ranks must agree.
+    pub(crate) fn common(&self) -> [(&'static str, u64); 6] {
+        [
+            ("nic", self.nic as u64),
+            ("queue-depth", self.send_ring().0.into()),
+            ("receive-depth", self.receive_ring().0.into()),
+            ("qps", self.qps.into()),
+            ("nics", self.nics.into()),
+            ("start-index", self.start_index),
+        ]
+    }
+}

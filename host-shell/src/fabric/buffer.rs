@@ -1,0 +1,86 @@
+//! Registered memory, from the host's side.
+
+use crate::transport::SharedMemory;
+use crate::{Error, Region, Result};
+use bytemuck::Pod;
+use std::fmt;
+use std::sync::Arc;
+
+/// What NICs may do with a buffer. Its owner's kernels and host can always read and write it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// Anything.
+    #[default]
+    Full,
+    /// Anything but peers' atomics.
+    NoAtomics,
+    /// Read it, for this rank or for a peer.
+    ReadOnly,
+    /// Read and write it for this rank only.
+    Private,
+}
+
+impl Access {
+    pub(crate) const ALL: [Self; 4] = [Self::Full, Self::NoAtomics, Self::ReadOnly, Self::Private];
+}
+
+/// This rank's part of a buffer that all ranks have allocated together.
+///
+/// It stays registered until [`Fabric::free`](crate::Fabric::free), or the end of the fabric. Peers
+/// may write it at any time, so the host copies bytes in and out rather than borrowing them.
+pub struct Buffer {
+    pub(super) region: Region,
+    pub(super) memory: Arc<SharedMemory>,
+}
+
+impl Buffer {
+    /// Its name in kernels, which is the same on every rank.
+    pub fn region(&self) -> Region {
+        self.region
+    }
+
+    /// The number of bytes.
+    pub fn len(&self) -> u64 {
+        self.memory.len() as u64
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    fn check(&self, offset: u64, bytes: usize) -> Result<usize> {
+        if offset > self.len() || bytes as u64 > self.len() - offset {
+            let problem = format!("{bytes} bytes at {offset} leave a buffer of {}", self.len());
+            return Err(Error::setting("offset", problem));
+        }
+        Ok(offset as usize)
+    }
+
+    /// Copies `items` in, from byte `offset` on.
+    pub fn write<T: Pod>(&self, offset: u64, items: &[T]) -> Result<()> {
+        self.memory.write(self.check(offset, size_of_val(items))?, bytemuck::cast_slice(items));
+        Ok(())
+    }
+
+    /// Fills `items` from byte `offset` on.
+    pub fn read<T: Pod>(&self, offset: u64, items: &mut [T]) -> Result<()> {
+        self.memory.read(self.check(offset, size_of_val(items))?, bytemuck::cast_slice_mut(items));
+        Ok(())
+    }
+
+    /// A copy of all the whole `T`s in it.
+    pub fn to_vec<T: Pod>(&self) -> Vec<T> {
+        let mut items =
+            vec![T::zeroed(); self.memory.len().checked_div(size_of::<T>()).unwrap_or(0)];
+        self.memory.read(0, bytemuck::cast_slice_mut(&mut items));
+        items
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({:?}, {} bytes)", self.region, self.len())
+    }
+}

@@ -1,0 +1,108 @@
+//! Launching a kernel on a fabric, and reading its errors.
+
+use super::{Fabric, Failure};
+use crate::gpu::{Dispatch, Run};
+use crate::{Kernel, Result, Shape};
+use wavebell_core::raw::{NetRecord, Parameters, enter};
+use wavebell_core::with_nic;
+
+/// A launch under way. Dropping it waits for its end.
+#[must_use = "a launch's errors come from `wait`"]
+pub struct Running<'a> {
+    run: Run,
+    fabric: &'a Fabric,
+}
+
+impl Fabric {
+    /// Runs `kernel` and waits for it. See [`Running::wait`] for what is an error.
+    pub fn launch<K: Kernel>(&mut self, kernel: K, shape: Shape, args: K::Args) -> Result<()> {
+        self.start(kernel, shape, args)?.wait()
+    }
+
+    /// Starts `kernel` and returns at once.
+    pub fn start<K: Kernel>(
+        &mut self,
+        _kernel: K,
+        shape: Shape,
+        args: K::Args,
+    ) -> Result<Running<'_>> {
+        self.status.write(0, &[0u64])?;
+        let record = NetRecord {
+            qp_table: self.queues.address(),
+            region_table: self.regions.upload(&self.gpu)?,
+            status: self.status.address(),
+            rank: self.job.rank(),
+            ranks: self.job.size(),
+            qps: self.config.qps,
+            nics: self.config.nics,
+            regions: self.regions.count(),
+            blocks: shape.blocks,
+            threads: shape.threads,
+            reserved: 0,
+        };
+        let run = self.gpu.start(Dispatch {
+            symbol: format!("{}_{}", K::NAME, self.config.nic),
+            entry: with_nic!(self.config.nic, N => enter::<K, N>),
+            parameters: Parameters::new(&record, &args),
+            shape,
+        })?;
+        self.transport.set_busy(true);
+        Ok(Running { run, fabric: self })
+    }
+
+    /// The first failure of each queue pair that has failed, in order of peer and index. It waits
+    /// for the NIC to finish what has been rung, so it includes errors that no kernel polled for.
+    pub fn failures(&self) -> Result<Vec<Failure>> {
+        self.transport.settle();
+        self.failures_so_far()
+    }
+
+    fn failures_so_far(&self) -> Result<Vec<Failure>> {
+        let faults = self.transport.faults();
+        let records = self.queues.connected()?;
+        Ok(records.iter().filter_map(|record| Failure::of_qp(record, &faults)).collect())
+    }
+}
+
+impl Running<'_> {
+    /// Whether the kernel has ended.
+    pub fn is_done(&mut self) -> Result<bool> {
+        self.run.is_done()
+    }
+
+    /// The job, which can say meanwhile whether another rank has failed.
+    pub fn job(&self) -> &crate::job::Job {
+        &self.fabric.job
+    }
+
+    /// Fails every queue pair of this rank, so that the kernel's waits end now.
+    pub fn cancel(&self) {
+        self.fabric.transport.cancel();
+    }
+
+    /// Waits for the kernel's end.
+    ///
+    /// It is an error if any thread returned one, or if any queue pair has failed, in this launch
+    /// or an earlier one, whether the kernel noticed or not. Of several errors this gives the one
+    /// that the others most likely follow from; [`Fabric::failures`] has them all.
+    pub fn wait(mut self) -> Result<()> {
+        let fabric = self.fabric;
+        self.run.wait()?;
+        if !fabric.config.has_jitter() {
+            fabric.transport.settle();
+        }
+        let returned = wavebell_core::Error::from_bits(fabric.status.read::<u64>(0, 1)?[0]);
+        let mut failures = fabric.failures_so_far()?;
+        // A queue pair's own failure says more than the same error as the kernel returned it.
+        let known = |error| failures.iter().any(|failure| failure.error() == error);
+        failures.extend(returned.filter(|&error| !known(error)).map(Failure::of_kernel));
+        Failure::first(failures).map_or(Ok(()), |failure| Err(Box::new(failure).into()))
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        let _ = self.run.wait();
+        self.fabric.transport.set_busy(false);
+    }
+}

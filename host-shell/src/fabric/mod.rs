@@ -1,0 +1,226 @@
+//! A rank's connected queues and registered memory, on which it launches kernels.
+
+mod buffer;
+mod failure;
+mod launch;
+mod queues;
+mod regions;
+
+pub use buffer::{Access, Buffer};
+pub use failure::Failure;
+pub use launch::Running;
+
+use crate::gpu::{DeviceMemory, Gpu, MappedMemory};
+use crate::job::Job;
+use crate::limits::{self, MAX_BUFFER_BYTES};
+use crate::transport::{self, Counts, SharedMemory, Transport, TransportKind};
+use crate::{Config, Error, Rank, Region, Result};
+use queues::Queues;
+use regions::Regions;
+use std::fmt;
+use std::sync::Arc;
+
+/// One rank's queue pairs and buffers.
+///
+/// Connecting, allocating, freeing and closing are collective: every rank makes the same calls in
+/// the same order. Launches are not.
+///
+/// A peer's requests fail once this rank's fabric is gone. So [`close`](Self::close) waits for all
+/// ranks, and a fabric that is merely dropped leaves at once, as a rank that has failed.
+pub struct Fabric {
+    // The NIC stops before the memory that it may be using goes.
+    transport: Arc<dyn Transport>,
+    queues: Queues,
+    regions: Regions,
+    _sink: MappedMemory,
+    /// The first error that a thread of the launch returned.
+    status: DeviceMemory,
+    config: Config,
+    gpu: Gpu,
+    job: Arc<Job>,
+}
+
+/// The region of the words that take unwanted results. It lies beyond those that kernels can name.
+const SINK: Region = Region(limits::MAX_BUFFERS as u64);
+
+/// Fails on every rank if they differ in a setting.
+fn agree(job: &Job, settings: &[(&'static str, u64)]) -> Result<()> {
+    let mine: Vec<u64> = settings.iter().map(|(_, value)| *value).collect();
+    let all: Vec<u64> = bytemuck::pod_collect_to_vec(&job.all_gather(bytemuck::cast_slice(&mine))?);
+    let Some(at) = (0..all.len()).find(|&at| all[at] != all[at % mine.len()]) else {
+        return Ok(());
+    };
+    Err(Error::setting(
+        settings[at % mine.len()].0,
+        format!("ranks 0 and {} differ in it", at / mine.len()),
+    ))
+}
+
+/// The ranks that this one names, or that name it, in order.
+fn peers(job: &Job, config: &Config) -> Result<Vec<Rank>> {
+    let mut named = vec![u8::from(config.peers.is_none()); job.size() as usize];
+    config.peers.iter().flatten().for_each(|peer| named[peer.index()] = 1);
+    let naming = job.all_to_all(&named)?;
+    Ok((0..job.size())
+        .map(Rank)
+        .filter(|peer| named[peer.index()] | naming[peer.index()] != 0)
+        .collect())
+}
+
+impl Fabric {
+    /// Makes this rank's queue pairs and connects them, together with all ranks.
+    pub fn connect(job: impl Into<Arc<Job>>, gpu: &Gpu, config: &Config) -> Result<Self> {
+        let job = job.into();
+        config.check(job.size())?;
+        agree(&job, &config.common())?;
+        let transport = transport::connect(&job, gpu, config, &peers(&job, config)?)?;
+        let sink = MappedMemory::new(gpu, Arc::new(SharedMemory::new(8)?))?;
+        let sinks = transport.register(&job, SINK, &sink, Access::Full)?;
+        let queues = Queues::new(gpu, config, &*transport, job.rank(), &sinks)?;
+        let status = DeviceMemory::new(gpu, &[0u64])?;
+        job.barrier()?;
+        Ok(Self {
+            transport,
+            queues,
+            regions: Regions::new(sinks.len()),
+            _sink: sink,
+            status,
+            config: config.clone(),
+            gpu: gpu.clone(),
+            job,
+        })
+    }
+
+    /// The job, for its collectives on the host.
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// This rank.
+    pub fn rank(&self) -> Rank {
+        self.job.rank()
+    }
+
+    /// The number of ranks.
+    pub fn ranks(&self) -> u32 {
+        self.job.size()
+    }
+
+    /// Where kernels run.
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
+    /// How requests travel.
+    pub fn transport(&self) -> TransportKind {
+        self.transport.kind()
+    }
+
+    /// The entries in each send queue's ring: the least that the NIC allows for what was asked.
+    pub fn queue_depth(&self) -> u32 {
+        self.config.send_ring().0
+    }
+
+    /// What this rank's NICs have done, once they have finished what has been rung, if the
+    /// transport counts it.
+    pub fn counts(&self) -> Option<Counts> {
+        self.transport.settle();
+        self.transport.counts()
+    }
+
+    /// Allocates and registers `len` zeroed bytes, together with all ranks. Their sizes may differ.
+    pub fn alloc(&mut self, len: u64) -> Result<Buffer> {
+        self.alloc_with(len, Access::Full)
+    }
+
+    /// [`Self::alloc`], with limits on what NICs may do with this rank's part.
+    pub fn alloc_with(&mut self, len: u64, access: Access) -> Result<Buffer> {
+        let region = self.regions.vacancy()?;
+        // Too large a request is too large for the machine too, and so is refused on every rank.
+        limits::check_memory(&self.job, "size", "buffers", len.min(MAX_BUFFER_BYTES))?;
+        if len > MAX_BUFFER_BYTES {
+            return Err(Error::setting(
+                "size",
+                format!("a buffer has at most {MAX_BUFFER_BYTES} bytes"),
+            ));
+        }
+        let memory = Arc::new(SharedMemory::new(len as usize)?);
+        let mapped = MappedMemory::new(&self.gpu, Arc::clone(&memory))?;
+        let records = self.transport.register(&self.job, region, &mapped, access)?;
+        self.regions.set(region, Some((mapped, records)));
+        // Nobody frees or leaves while another rank is still opening its memory.
+        self.job.barrier()?;
+        Ok(Buffer { region, memory })
+    }
+
+    /// Frees a buffer, together with all ranks, once their NICs have finished what has been rung.
+    pub fn free(&mut self, buffer: Buffer) -> Result<()> {
+        if !self.regions.holds(buffer.region, &buffer.memory) {
+            return Err(Error::setting("buffer", "it is of another fabric"));
+        }
+        self.transport.settle();
+        agree(&self.job, &[("buffer", buffer.region.0)])?;
+        self.transport.deregister(buffer.region);
+        self.regions.set(buffer.region, None);
+        Ok(())
+    }
+
+    /// Waits until the NICs of all ranks have finished what has been rung, and disconnects. It
+    /// returns the failure of a queue pair, if there is one, without waiting.
+    pub fn close(self) -> Result<()> {
+        match Failure::first(self.failures()?) {
+            Some(failure) => Err(Box::new(failure).into()),
+            None => Ok(self.job.barrier()?),
+        }
+    }
+}
+
+impl fmt::Debug for Fabric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Fabric(rank {} of {}, {} on {})",
+            self.rank(),
+            self.ranks(),
+            self.config.nic,
+            self.transport()
+        )
+    }
+}
+
+/// Runs `work` on `ranks` ranks that are threads of this process, each with a connected fabric, and
+/// returns what each gave, in rank order.
+///
+/// The fabrics are closed together at the end. If ranks fail, the error is that of the rank where
+/// the failure began.
+pub fn run_threads<T: Send>(
+    ranks: u32,
+    gpu: &Gpu,
+    config: &Config,
+    work: impl Fn(&mut Fabric) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    config.check(ranks)?;
+    let rank = |job: Job| {
+        let mut fabric = Fabric::connect(job, gpu, config)?;
+        let value = work(&mut fabric)?;
+        fabric.transport.settle();
+        fabric.job.barrier()?;
+        Ok(value)
+    };
+    let jobs = Job::threads(ranks, &crate::job::Options::default())?;
+    let mut results: Vec<Result<T>> = std::thread::scope(|scope| {
+        let start = |job| std::thread::Builder::new().spawn_scoped(scope, || rank(job));
+        let threads: Vec<_> = jobs.into_iter().map(start).collect();
+        let finish = |thread: std::io::Result<std::thread::ScopedJoinHandle<'_, _>>| {
+            let ended = thread.map_err(Error::os("start a rank's thread"))?.join();
+            ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        threads.into_iter().map(finish).collect()
+    });
+    let is_cause =
+        |result: &Result<T>| result.as_ref().is_err_and(|error| error.echo_of().is_none());
+    if let Some(cause) = results.iter().position(is_cause) {
+        results.swap(0, cause);
+    }
+    results.into_iter().collect()
+}

@@ -1,0 +1,157 @@
+//! The CPU as a GPU: a thread for each wave.
+#![allow(unsafe_code)]
+
+mod block;
+mod wave;
+
+use super::{Device, Dispatch, GpuKind, Started, Traits};
+use crate::{Error, Result};
+use block::Block;
+use std::alloc::{self, Layout};
+use std::ptr;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+/// The most waves that run at once, each of which is a thread.
+const RESIDENT_WAVES: u32 = 1024;
+/// The most lanes that run at once, each of which has a stack.
+const RESIDENT_LANES: u32 = 16384;
+/// How many independent blocks run at once.
+const INDEPENDENT_BLOCKS: u32 = 8;
+
+pub(super) struct Cpu {
+    traits: Traits,
+    epoch: Instant,
+}
+
+impl Cpu {
+    pub fn new(wave_width: u32) -> Self {
+        let name = match wave_width {
+            1 => "the CPU".into(),
+            _ => format!("the CPU, in waves of {wave_width}"),
+        };
+        let clock_rate = 1_000_000_000;
+        let traits = Traits { kind: GpuKind::Cpu, name, wave_width, clock_rate, max_threads: 1024 };
+        Self { traits, epoch: Instant::now() }
+    }
+}
+
+fn layout(len: usize) -> Result<Layout> {
+    Layout::from_size_align(len, 256).map_err(|_| out_of_memory())
+}
+
+fn out_of_memory() -> Error {
+    Error::os("allocate the queues' state")(std::io::ErrorKind::OutOfMemory)
+}
+
+fn pointer(address: u64) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address as usize)
+}
+
+impl Device for Cpu {
+    fn traits(&self) -> &Traits {
+        &self.traits
+    }
+
+    fn alloc(&self, len: usize) -> Result<u64> {
+        // SAFETY: `DeviceMemory` never asks for 0 bytes.
+        let memory = unsafe { alloc::alloc(layout(len)?) };
+        if memory.is_null() {
+            return Err(out_of_memory());
+        }
+        // SAFETY: the bytes have just been allocated. A GPU's are no cleaner.
+        unsafe { memory.write_bytes(0xff, len) };
+        Ok(memory.expose_provenance() as u64)
+    }
+
+    fn free(&self, address: u64, len: usize) {
+        if let Ok(layout) = layout(len) {
+            // SAFETY: `DeviceMemory` frees what `alloc` gave it, once.
+            unsafe { alloc::dealloc(pointer(address), layout) }
+        }
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: `DeviceMemory` has checked the range, and no kernel is using it.
+        unsafe { pointer(address).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: `DeviceMemory` has checked the range, and no kernel is changing it.
+        unsafe { pointer(address).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    fn map(&self, host: *mut u8, _: usize) -> Result<u64> {
+        Ok(host.expose_provenance() as u64)
+    }
+
+    fn unmap(&self, _: *mut u8) {}
+
+    fn resident_blocks(&self, dispatch: &Dispatch) -> Result<u32> {
+        let threads = dispatch.shape.threads;
+        Ok((RESIDENT_WAVES / threads.div_ceil(self.traits.wave_width))
+            .min(RESIDENT_LANES / threads))
+    }
+
+    fn start(self: Arc<Self>, dispatch: Dispatch) -> Result<Box<dyn Started>> {
+        let (shape, width, epoch) = (dispatch.shape, self.traits.wave_width, self.epoch);
+        let most = self.resident_blocks(&dispatch)?.min(INDEPENDENT_BLOCKS);
+        let at_once = if shape.resident { shape.blocks } else { shape.blocks.min(most) };
+        let waves = shape.threads.div_ceil(width);
+        let dispatch = Arc::new(dispatch);
+        let mut started = Threads(Vec::new());
+        for first in 0..at_once {
+            let block = Arc::new(Block::new(waves));
+            for wave in 0..waves {
+                let (dispatch, shared) = (Arc::clone(&dispatch), Arc::clone(&block));
+                let run = move || {
+                    let _leave = shared.leave_on_drop();
+                    for number in (first..shape.blocks).step_by(at_once as usize) {
+                        let place = wave::Place { block: number, wave, width, epoch };
+                        wave::run(&dispatch, place, &shared)?;
+                        shared.finish();
+                    }
+                    Ok(())
+                };
+                match thread::Builder::new().name("wavebell-wave".into()).spawn(run) {
+                    Ok(thread) => started.0.push(thread),
+                    Err(error) => {
+                        (wave..waves).for_each(|_| drop(block.leave_on_drop()));
+                        return Err(Error::os("start a thread for a wave")(error));
+                    }
+                }
+            }
+        }
+        Ok(Box::new(started))
+    }
+}
+
+struct Threads(Vec<JoinHandle<Result<()>>>);
+
+impl Started for Threads {
+    fn is_done(&mut self) -> Result<bool> {
+        Ok(self.0.iter().all(JoinHandle::is_finished))
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let mut result = Ok(());
+        for thread in self.0.drain(..) {
+            let ended = thread.join().unwrap_or_else(|panic| {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+                Err(Error::Gpu(format!("the kernel panicked: {text}")))
+            });
+            result = result.and(ended);
+        }
+        result
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        let _ = self.wait();
+    }
+}

@@ -1,0 +1,203 @@
+//! The lanes of one wave, as coroutines on one thread.
+//!
+//! A lane runs until it needs others. Lanes that have reached the same kind of call when none can
+//! run on become its active lanes. A lane that waits lets the diverged lanes of its wave run.
+
+use super::block::Block;
+use crate::gpu::Dispatch;
+use crate::sync::back_off;
+use crate::{Error, Result};
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+use std::sync::Arc;
+use std::time::Instant;
+use wavebell_core::raw::{CpuThread, Scheduler, Thread};
+
+const LANE_STACK: usize = 512 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub block: u32,
+    pub wave: u32,
+    pub width: u32,
+    pub epoch: Instant,
+}
+
+/// Why a lane is not running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stop {
+    /// It goes on with this answer.
+    Ready(u64),
+    Active(&'static str),
+    Ballot {
+        lanes: u64,
+        vote: bool,
+    },
+    Broadcast {
+        lanes: u64,
+        value: u32,
+        from: u32,
+    },
+    Barrier,
+    Paused {
+        turns: u32,
+    },
+    Ended,
+}
+
+/// A lane's way to its wave, or, with no other lanes, straight to its thread.
+struct Lane<'a> {
+    wave: Option<&'a Yielder<u64, Stop>>,
+    block: Option<&'a Block>,
+    epoch: Instant,
+}
+
+impl Lane<'_> {
+    fn stop(&self, stop: Stop) -> u64 {
+        match (self.wave, stop) {
+            (Some(wave), _) => return wave.suspend(stop),
+            (None, Stop::Barrier) => self.block.into_iter().for_each(Block::sync),
+            (None, Stop::Paused { turns }) => back_off(turns),
+            // A wave of one lane answers the rest by itself.
+            (None, _) => {}
+        }
+        1
+    }
+
+    fn run(&self, dispatch: &Dispatch, place: Place, lane: u32) {
+        let thread = place.wave * place.width + lane;
+        let thread =
+            CpuThread { scheduler: self, block: place.block, thread, wave_width: place.width };
+        // SAFETY: the fabric made the parameters for this entry, and keeps its tables until the
+        // launch has ended.
+        unsafe { (dispatch.entry)(&dispatch.parameters, Thread(&thread)) }
+    }
+}
+
+impl Scheduler for Lane<'_> {
+    fn active(&self, site: &'static str) -> u64 {
+        self.stop(Stop::Active(site))
+    }
+
+    fn ballot(&self, lanes: u64, vote: bool) -> u64 {
+        self.stop(Stop::Ballot { lanes, vote })
+    }
+
+    fn broadcast(&self, lanes: u64, value: u32, from: u32) -> u32 {
+        self.stop(Stop::Broadcast { lanes, value, from }) as u32
+    }
+
+    fn sync_block(&self) {
+        self.stop(Stop::Barrier);
+    }
+
+    fn now(&self) -> u64 {
+        self.epoch.elapsed().as_nanos() as u64
+    }
+
+    fn pause(&self, turns: u32) {
+        self.stop(Stop::Paused { turns });
+    }
+}
+
+pub(super) fn run(dispatch: &Arc<Dispatch>, place: Place, block: &Block) -> Result<()> {
+    let count = place.width.min(dispatch.shape.threads - place.wave * place.width);
+    if place.width == 1 {
+        Lane { wave: None, block: Some(block), epoch: place.epoch }.run(dispatch, place, 0);
+        return Ok(());
+    }
+    let mut lanes = Vec::new();
+    for lane in 0..count {
+        let stack = DefaultStack::new(LANE_STACK).map_err(Error::os("make a lane's stack"))?;
+        let dispatch = Arc::clone(dispatch);
+        lanes.push(Coroutine::with_stack(stack, move |wave, _| {
+            Lane { wave: Some(wave), block: None, epoch: place.epoch }.run(&dispatch, place, lane);
+        }));
+    }
+    let mut stops = vec![Stop::Ready(0); lanes.len()];
+    loop {
+        for (lane, stop) in lanes.iter_mut().zip(&mut stops) {
+            if let Stop::Ready(answer) = *stop {
+                *stop = match lane.resume(answer) {
+                    CoroutineResult::Yield(stop) => stop,
+                    CoroutineResult::Return(()) => Stop::Ended,
+                };
+            }
+        }
+        if exchange(&mut stops) || gather(&mut stops) || wake(&mut stops) {
+            continue;
+        }
+        if stops.iter().any(|stop| !matches!(stop, Stop::Barrier | Stop::Ended)) {
+            return Err(Error::Gpu(
+                "lanes of one wave wait for each other at different calls".into(),
+            ));
+        }
+        if !stops.contains(&Stop::Barrier) {
+            return Ok(());
+        }
+        block.sync();
+        let waiting = mask(&stops, |stop| stop == Stop::Barrier);
+        answer(&mut stops, waiting, 0);
+    }
+}
+
+fn mask(stops: &[Stop], test: impl Fn(Stop) -> bool) -> u64 {
+    stops.iter().rev().fold(0, |mask, &stop| mask << 1 | u64::from(test(stop)))
+}
+
+fn answer(stops: &mut [Stop], lanes: u64, answer: u64) {
+    for (lane, stop) in stops.iter_mut().enumerate() {
+        if lanes >> lane & 1 != 0 {
+            *stop = Stop::Ready(answer);
+        }
+    }
+}
+
+/// Completes the ballots and broadcasts whose lanes have all arrived.
+fn exchange(stops: &mut [Stop]) -> bool {
+    let mut any = false;
+    for lane in 0..stops.len() {
+        let (lanes, arrived, result) = match stops[lane] {
+            Stop::Ballot { lanes, .. } if lanes.trailing_zeros() as usize == lane => {
+                let arrived =
+                    mask(stops, |stop| matches!(stop, Stop::Ballot { lanes: l, .. } if l == lanes));
+                (lanes, arrived, mask(stops, |stop| stop == Stop::Ballot { lanes, vote: true }))
+            }
+            Stop::Broadcast { lanes, from, value } if from as usize == lane => {
+                let same = |stop| matches!(stop, Stop::Broadcast { lanes: l, from: f, .. } if (l, f) == (lanes, from));
+                (lanes, mask(stops, same), value.into())
+            }
+            _ => continue,
+        };
+        if arrived == lanes {
+            answer(stops, lanes, result);
+            any = true;
+        }
+    }
+    any
+}
+
+/// Lets the lanes at each kind of call into it together.
+fn gather(stops: &mut [Stop]) -> bool {
+    let mut any = false;
+    for lane in 0..stops.len() {
+        if let site @ Stop::Active(_) = stops[lane] {
+            let lanes = mask(stops, |stop| stop == site);
+            answer(stops, lanes, lanes);
+            any = true;
+        }
+    }
+    any
+}
+
+/// With nothing else to run, gives up the core for as long as the least patient lane would.
+fn wake(stops: &mut [Stop]) -> bool {
+    let turns = stops.iter().filter_map(|stop| match stop {
+        Stop::Paused { turns } => Some(*turns),
+        _ => None,
+    });
+    let Some(turns) = turns.min() else { return false };
+    back_off(turns);
+    answer(stops, mask(stops, |stop| matches!(stop, Stop::Paused { .. })), 0);
+    true
+}

@@ -1,0 +1,212 @@
+//! NVIDIA GPUs, through the CUDA driver.
+#![allow(unsafe_code)]
+
+use super::driver::{Handle, Runtime};
+use super::{Code, GpuKind, Shape, Traits};
+use crate::build::Arch;
+use crate::{Error, Result};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::{CudaContext, DriverError};
+use std::collections::HashMap;
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+/// Makes a driver call with `$cuda`'s context current, and turns its status into a result. Every
+/// pointer that these calls get is to a live value of the right type, or came from the driver.
+macro_rules! cuda {
+    ($cuda:expr, $name:ident($($argument:expr),*)) => {
+        $cuda.bind().and_then(|()| {
+            // SAFETY: as said above.
+            unsafe { sys::$name($($argument),*) }.result().map_err(failed(stringify!($name)))
+        })
+    };
+}
+
+/// The newest architecture to build for. The driver compiles PTX for any later one.
+const NEWEST: i32 = 90;
+/// Scoped atomics and fences came with this one.
+const OLDEST: i32 = 70;
+
+fn failed(call: &'static str) -> impl FnOnce(DriverError) -> Error {
+    move |error| {
+        let text = error.error_string().unwrap_or_default().to_string_lossy();
+        Error::Gpu(format!("{call} failed: {text} ({:?})", error.0))
+    }
+}
+
+pub(super) fn count() -> Result<u32> {
+    // SAFETY: the driver is made to be loaded like this. Without it, any other call would panic.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::Gpu("NVIDIA's driver (libcuda.so) was not found".into()));
+    }
+    CudaContext::device_count().map(|count| count as u32).map_err(failed("cuInit"))
+}
+
+pub(super) struct Cuda {
+    context: Arc<CudaContext>,
+    traits: Traits,
+    multiprocessors: u32,
+    module: Option<Handle>,
+    functions: HashMap<String, Handle>,
+}
+
+/// The names of a module's kernels.
+fn entries(ptx: &str) -> impl Iterator<Item = &str> {
+    ptx.lines().filter_map(|line| line.strip_prefix(".visible .entry ")?.split('(').next())
+}
+
+impl Cuda {
+    pub fn open(ordinal: u32, code: &Code) -> Result<Self> {
+        let context =
+            CudaContext::new(ordinal as usize).map_err(failed("cuDevicePrimaryCtxRetain"))?;
+        let attribute = |which| context.attribute(which).map_err(failed("cuDeviceGetAttribute"));
+        let traits = Traits {
+            kind: GpuKind::Nvidia,
+            name: context.name().map_err(failed("cuDeviceGetName"))?,
+            wave_width: 32,
+            clock_rate: 1_000_000_000,
+            max_threads: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as u32,
+        };
+        let multiprocessors =
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
+        let capability = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+            + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        if capability < OLDEST {
+            return Err(Error::Gpu(format!("{} is older than sm_{OLDEST}", traits.name)));
+        }
+        let arch: Arch = format!("sm_{}", capability.min(NEWEST)).parse()?;
+        let not_ptx = || Error::setting("code", format!("{} is not PTX", arch.file_name()));
+        let ptx = CString::new(code.load(&arch)?).map_err(|_| not_ptx())?;
+
+        let mut cuda =
+            Self { context, traits, multiprocessors, module: None, functions: HashMap::new() };
+        let mut module = null_mut();
+        cuda!(cuda, cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
+        cuda.module = Some(Handle::new(module));
+        // The driver loads a kernel when it is first asked for, and waits for running ones then.
+        for name in entries(ptx.to_str().map_err(|_| not_ptx())?) {
+            let (symbol, mut function) = (CString::new(name).map_err(|_| not_ptx())?, null_mut());
+            cuda!(cuda, cuModuleGetFunction(&mut function, module, symbol.as_ptr()))?;
+            cuda.functions.insert(name.into(), Handle::new(function));
+        }
+        Ok(cuda)
+    }
+
+    fn bind(&self) -> Result<()> {
+        self.context.bind_to_thread().map_err(failed("cuCtxSetCurrent"))
+    }
+}
+
+impl Runtime for Cuda {
+    fn traits(&self) -> &Traits {
+        &self.traits
+    }
+
+    fn alloc(&self, len: usize) -> Result<u64> {
+        let mut address = 0;
+        cuda!(self, cuMemAlloc_v2(&mut address, len)).map(|()| address)
+    }
+
+    fn free(&self, address: u64) -> Result<()> {
+        cuda!(self, cuMemFree_v2(address))
+    }
+
+    fn map(&self, host: *mut u8, len: usize) -> Result<u64> {
+        cuda!(self, cuMemHostRegister_v2(host.cast(), len, sys::CU_MEMHOSTREGISTER_DEVICEMAP))?;
+        let mut address = 0;
+        let found = cuda!(self, cuMemHostGetDevicePointer_v2(&mut address, host.cast(), 0));
+        found.map(|()| address).inspect_err(|_| drop(self.unmap(host)))
+    }
+
+    fn unmap(&self, host: *mut u8) -> Result<()> {
+        cuda!(self, cuMemHostUnregister(host.cast()))
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let (mut stream, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        cuda!(self, cuStreamCreate(&mut stream, flags)).map(|()| Handle::new(stream))
+    }
+
+    fn destroy_stream(&self, stream: Handle) -> Result<()> {
+        cuda!(self, cuStreamDestroy_v2(stream.get()))
+    }
+
+    fn is_idle(&self, stream: Handle) -> Result<bool> {
+        self.bind()?;
+        // SAFETY: the stream came from the driver.
+        match unsafe { sys::cuStreamQuery(stream.get()) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => status.result().map(|()| true).map_err(failed("the kernel")),
+        }
+    }
+
+    fn synchronize(&self, stream: Handle) -> Result<()> {
+        cuda!(self, cuStreamSynchronize(stream.get()))
+    }
+
+    fn write(&self, stream: Handle, address: u64, bytes: &[u8]) -> Result<()> {
+        cuda!(
+            self,
+            cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), stream.get())
+        )?;
+        self.synchronize(stream)
+    }
+
+    fn read(&self, stream: Handle, address: u64, bytes: &mut [u8]) -> Result<()> {
+        cuda!(
+            self,
+            cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), address, bytes.len(), stream.get())
+        )?;
+        self.synchronize(stream)
+    }
+
+    fn function(&self, symbol: &str) -> Result<Option<Handle>> {
+        Ok(self.functions.get(symbol).copied())
+    }
+
+    fn resident_blocks(&self, function: Handle, threads: u32) -> Result<u32> {
+        let (mut blocks, threads) = (0, threads as i32);
+        cuda!(
+            self,
+            cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, function.get(), threads, 0)
+        )?;
+        Ok(blocks as u32 * self.multiprocessors)
+    }
+
+    fn launch(
+        &self,
+        stream: Handle,
+        function: Handle,
+        shape: Shape,
+        parameters: &mut [*mut c_void],
+    ) -> Result<()> {
+        let Shape { blocks, threads, .. } = shape;
+        let (function, stream, parameters) =
+            (function.get(), stream.get(), parameters.as_mut_ptr());
+        cuda!(
+            self,
+            cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream,
+                parameters,
+                null_mut()
+            )
+        )
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        if let Some(module) = self.module {
+            let _ = cuda!(self, cuModuleUnload(module.get()));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What HIP and CUDA have in common: copies and launches on a pool of streams.
+
+use super::{Device, Dispatch, Shape, Started, Traits};
+use crate::sync::lock;
+use crate::{Error, Result};
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex};
+
+/// One of a runtime's opaque objects, which any thread may use.
+#[derive(Clone, Copy)]
+pub(super) struct Handle(usize);
+
+impl Handle {
+    pub fn new<T>(pointer: *mut T) -> Self {
+        Self(pointer.expose_provenance())
+    }
+
+    pub fn get<T>(self) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.0)
+    }
+}
+
+/// The calls of a vendor's runtime, for one GPU with its code loaded. Any thread may make them.
+pub(super) trait Runtime: Send + Sync + 'static {
+    fn traits(&self) -> &Traits;
+    fn alloc(&self, len: usize) -> Result<u64>;
+    fn free(&self, address: u64) -> Result<()>;
+    fn map(&self, host: *mut u8, len: usize) -> Result<u64>;
+    fn unmap(&self, host: *mut u8) -> Result<()>;
+    /// A stream that does not wait for the default one.
+    fn create_stream(&self) -> Result<Handle>;
+    fn destroy_stream(&self, stream: Handle) -> Result<()>;
+    fn is_idle(&self, stream: Handle) -> Result<bool>;
+    fn synchronize(&self, stream: Handle) -> Result<()>;
+    /// Copies on `stream`, and waits for it.
+    fn write(&self, stream: Handle, address: u64, bytes: &[u8]) -> Result<()>;
+    /// Copies on `stream`, and waits for it.
+    fn read(&self, stream: Handle, address: u64, bytes: &mut [u8]) -> Result<()>;
+    fn function(&self, symbol: &str) -> Result<Option<Handle>>;
+    fn resident_blocks(&self, function: Handle, threads: u32) -> Result<u32>;
+    fn launch(
+        &self,
+        stream: Handle,
+        function: Handle,
+        shape: Shape,
+        parameters: &mut [*mut c_void],
+    ) -> Result<()>;
+}
+
+pub(super) struct Driver<R: Runtime> {
+    runtime: R,
+    /// Streams share a few hardware queues, where one may stand behind another's waiting kernel.
+    /// So there are only ever as many as are in use at once.
+    idle_streams: Mutex<Vec<Handle>>,
+}
+
+impl<R: Runtime> Driver<R> {
+    pub fn new(runtime: R) -> Self {
+        Self { runtime, idle_streams: Mutex::default() }
+    }
+
+    fn take_stream(&self) -> Result<Handle> {
+        let idle = lock(&self.idle_streams).pop();
+        idle.map_or_else(|| self.runtime.create_stream(), Ok)
+    }
+
+    fn on_stream(&self, work: impl FnOnce(Handle) -> Result<()>) -> Result<()> {
+        let stream = self.take_stream()?;
+        let result = work(stream);
+        lock(&self.idle_streams).push(stream);
+        result
+    }
+
+    fn function(&self, symbol: &str) -> Result<Handle> {
+        self.runtime.function(symbol)?.ok_or_else(|| {
+            Error::Gpu(format!(
+                "the GPU's code has no kernel {symbol}: build it from the same source"
+            ))
+        })
+    }
+}
+
+impl<R: Runtime> Device for Driver<R> {
+    fn traits(&self) -> &Traits {
+        self.runtime.traits()
+    }
+
+    fn alloc(&self, len: usize) -> Result<u64> {
+        self.runtime.alloc(len)
+    }
+
+    fn free(&self, address: u64, _: usize) {
+        // It fails only on a device that is lost, with all its memory.
+        let _ = self.runtime.free(address);
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.on_stream(|stream| self.runtime.write(stream, address, bytes))
+    }
+
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.on_stream(|stream| self.runtime.read(stream, address, bytes))
+    }
+
+    fn map(&self, host: *mut u8, len: usize) -> Result<u64> {
+        self.runtime.map(host, len)
+    }
+
+    fn unmap(&self, host: *mut u8) {
+        let _ = self.runtime.unmap(host);
+    }
+
+    fn resident_blocks(&self, dispatch: &Dispatch) -> Result<u32> {
+        self.runtime.resident_blocks(self.function(&dispatch.symbol)?, dispatch.shape.threads)
+    }
+
+    fn start(self: Arc<Self>, mut dispatch: Dispatch) -> Result<Box<dyn Started>> {
+        let function = self.function(&dispatch.symbol)?;
+        let launch = OnStream { stream: self.take_stream()?, driver: self };
+        let mut pointers = dispatch.parameters.0.each_mut().map(|word| (&raw mut *word).cast());
+        launch.driver.runtime.launch(launch.stream, function, dispatch.shape, &mut pointers)?;
+        Ok(Box::new(launch))
+    }
+}
+
+impl<R: Runtime> Drop for Driver<R> {
+    fn drop(&mut self) {
+        for stream in lock(&self.idle_streams).drain(..) {
+            let _ = self.runtime.destroy_stream(stream);
+        }
+    }
+}
+
+struct OnStream<R: Runtime> {
+    driver: Arc<Driver<R>>,
+    stream: Handle,
+}
+
+impl<R: Runtime> Started for OnStream<R> {
+    fn is_done(&mut self) -> Result<bool> {
+        self.driver.runtime.is_idle(self.stream)
+    }
+
+    /// The runtimes' own wait spins, on a core that a soft NIC may need.
+    fn wait(&mut self) -> Result<()> {
+        let mut turns = crate::sync::AWAKE_TURNS;
+        while !self.is_done()? {
+            crate::sync::back_off(turns);
+            turns = turns.saturating_add(1);
+        }
+        self.driver.runtime.synchronize(self.stream)
+    }
+}
+
+impl<R: Runtime> Drop for OnStream<R> {
+    fn drop(&mut self) {
+        let _ = self.wait();
+        lock(&self.driver.idle_streams).push(self.stream);
+    }
+}

@@ -1,0 +1,81 @@
+//! The part of `hip_runtime_api.h` that wavebell calls, for HIP 6 and later.
+
+use libloading::Library;
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+pub type Status = c_int;
+pub type Pointer = *mut c_void;
+
+pub const HIP_SUCCESS: Status = 0;
+pub const HIP_ERROR_NOT_FOUND: Status = 500;
+pub const HIP_ERROR_NOT_READY: Status = 600;
+
+pub const HIP_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: c_int = 56;
+pub const HIP_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: c_int = 63;
+pub const HIP_DEVICE_ATTRIBUTE_WARP_SIZE: c_int = 87;
+/// In kHz.
+pub const HIP_DEVICE_ATTRIBUTE_WALL_CLOCK_RATE: c_int = 10017;
+
+pub const HIP_STREAM_NON_BLOCKING: c_uint = 1;
+pub const HIP_HOST_REGISTER_MAPPED: c_uint = 2;
+
+/// `hipDeviceProp_tR0600`, of which only the architecture's name is read.
+#[repr(C, align(8))]
+pub struct DeviceProperties {
+    pub before: [u8; 1160],
+    pub gcn_arch_name: [u8; 256],
+    pub after: [u8; 56],
+}
+
+macro_rules! api {
+    ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
+        #[allow(non_snake_case)]
+        pub struct Api {
+            $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
+            _library: Library,
+        }
+
+        impl Api {
+            /// # Safety
+            /// `library` is HIP's runtime.
+            pub unsafe fn new(library: Library) -> Result<Self, libloading::Error> {
+                // SAFETY: each type is the one in the header, and the library stays loaded.
+                unsafe {
+                    Ok(Self {
+                        $($name: *library.get(stringify!($name).as_bytes())?,)*
+                        _library: library,
+                    })
+                }
+            }
+        }
+    };
+}
+
+api! {
+    hipInit(c_uint) -> Status;
+    hipGetErrorString(Status) -> *const c_char;
+    hipGetDeviceCount(*mut c_int) -> Status;
+    hipSetDevice(c_int) -> Status;
+    hipGetDevicePropertiesR0600(*mut DeviceProperties, c_int) -> Status;
+    hipDeviceGetAttribute(*mut c_int, c_int, c_int) -> Status;
+    hipDeviceGetName(*mut c_char, c_int, c_int) -> Status;
+    hipMalloc(*mut Pointer, usize) -> Status;
+    hipFree(Pointer) -> Status;
+    hipHostRegister(Pointer, usize, c_uint) -> Status;
+    hipHostGetDevicePointer(*mut Pointer, Pointer, c_uint) -> Status;
+    hipHostUnregister(Pointer) -> Status;
+    hipMemcpyHtoDAsync(Pointer, Pointer, usize, Pointer) -> Status;
+    hipMemcpyDtoHAsync(Pointer, Pointer, usize, Pointer) -> Status;
+    hipStreamCreateWithFlags(*mut Pointer, c_uint) -> Status;
+    hipStreamQuery(Pointer) -> Status;
+    hipStreamSynchronize(Pointer) -> Status;
+    hipStreamDestroy(Pointer) -> Status;
+    hipModuleLoadData(*mut Pointer, *const c_void) -> Status;
+    hipModuleGetFunction(*mut Pointer, Pointer, *const c_char) -> Status;
+    hipModuleUnload(Pointer) -> Status;
+    hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(*mut c_int, Pointer, c_int, usize) -> Status;
+    hipModuleLaunchKernel(
+        Pointer, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Pointer, *mut Pointer,
+        *mut Pointer
+    ) -> Status;
+}

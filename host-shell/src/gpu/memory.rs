@@ -1,0 +1,90 @@
+//! Memory that a device can use, which is given back on drop.
+
+use super::Gpu;
+use crate::Result;
+use crate::transport::SharedMemory;
+use bytemuck::Pod;
+use std::sync::Arc;
+
+/// Memory of the device itself. Its atomics need not be atomic with the CPU's.
+pub(crate) struct DeviceMemory {
+    gpu: Gpu,
+    address: u64,
+    len: usize,
+}
+
+impl DeviceMemory {
+    /// Memory that holds `items`.
+    pub fn new<T: Pod>(gpu: &Gpu, items: &[T]) -> Result<Self> {
+        let memory = Self::uninitialised(gpu, size_of_val(items))?;
+        memory.write(0, items)?;
+        Ok(memory)
+    }
+
+    pub fn uninitialised(gpu: &Gpu, len: usize) -> Result<Self> {
+        let len = len.max(1);
+        Ok(Self { address: gpu.device.alloc(len)?, gpu: gpu.clone(), len })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// No kernel may be using these bytes.
+    pub fn write<T: Pod>(&self, offset: usize, items: &[T]) -> Result<()> {
+        assert!(offset + size_of_val(items) <= self.len);
+        if items.is_empty() {
+            return Ok(());
+        }
+        self.gpu.device.write(self.address + offset as u64, bytemuck::cast_slice(items))
+    }
+
+    /// No kernel may be changing these bytes.
+    pub fn read<T: Pod>(&self, offset: usize, count: usize) -> Result<Vec<T>> {
+        assert!(offset + count * size_of::<T>() <= self.len);
+        let mut items = vec![T::zeroed(); count];
+        self.gpu.device.read(self.address + offset as u64, bytemuck::cast_slice_mut(&mut items))?;
+        Ok(items)
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        let (device, address, len) = (Arc::clone(&self.gpu.device), self.address, self.len);
+        self.gpu.when_idle(move || device.free(address, len));
+    }
+}
+
+/// Host memory that a device can reach too.
+pub(crate) struct MappedMemory {
+    gpu: Gpu,
+    host: Arc<SharedMemory>,
+    address: u64,
+}
+
+impl MappedMemory {
+    pub fn new(gpu: &Gpu, host: Arc<SharedMemory>) -> Result<Self> {
+        let address = gpu.device.map(host.as_ptr(), host.mapped_len())?;
+        Ok(Self { gpu: gpu.clone(), host, address })
+    }
+
+    pub fn host(&self) -> &Arc<SharedMemory> {
+        &self.host
+    }
+
+    /// The device's address for the first byte.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for MappedMemory {
+    fn drop(&mut self) {
+        let (device, host) = (Arc::clone(&self.gpu.device), Arc::clone(&self.host));
+        self.gpu.when_idle(move || device.unmap(host.as_ptr()));
+    }
+}

@@ -1,0 +1,217 @@
+//! Where kernels run: CPU threads, or a GPU through HIP or CUDA, whose runtime is loaded when it is
+//! asked for.
+
+mod cpu;
+mod cuda;
+mod driver;
+mod hip;
+mod memory;
+mod run;
+
+pub(crate) use memory::{DeviceMemory, MappedMemory};
+pub(crate) use run::Run;
+
+use crate::build::{self, Arch, Source};
+use crate::{Error, Result};
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use wavebell_core::raw::{Parameters, Thread};
+
+/// The kinds of [`Gpu`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GpuKind {
+    /// Threads of the CPU.
+    Cpu,
+    /// An AMD GPU, through HIP.
+    Amd,
+    /// An NVIDIA GPU, through the CUDA driver.
+    Nvidia,
+}
+
+impl fmt::Display for GpuKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cpu => "cpu",
+            Self::Amd => "amd",
+            Self::Nvidia => "nvidia",
+        })
+    }
+}
+
+impl GpuKind {
+    /// How many GPUs of this kind can be opened. An error says why there is none.
+    pub fn count(self) -> Result<u32> {
+        match self {
+            Self::Cpu => Ok(1),
+            Self::Amd => hip::count(),
+            Self::Nvidia => cuda::count(),
+        }
+    }
+}
+
+/// Where a GPU's machine code comes from. The CPU runs the kernels that are linked into the
+/// program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Code {
+    /// A folder that [`build`](crate::build::build) has written to. It needs no toolchain.
+    Folder(PathBuf),
+    /// Source, which is built for the GPU at hand and cached.
+    Build(Source),
+}
+
+impl Code {
+    fn load(&self, arch: &Arch) -> Result<Vec<u8>> {
+        match self {
+            Self::Build(source) => build::code(source, arch),
+            Self::Folder(folder) => {
+                let path = folder.join(arch.file_name());
+                std::fs::read(&path).map_err(|error| {
+                    let fix = format!("`wavebell build --arch {arch}` writes it");
+                    Error::setting(
+                        "code",
+                        format!("cannot read {}: {error}; {fix}", path.display()),
+                    )
+                })
+            }
+        }
+    }
+}
+
+/// How many threads a launch has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub(crate) blocks: u32,
+    pub(crate) threads: u32,
+    pub(crate) resident: bool,
+}
+
+impl Shape {
+    /// `blocks` blocks of `threads` threads. They may wait on each other and on other ranks, so
+    /// the launch is refused unless all can be resident at once.
+    pub fn new(blocks: u32, threads: u32) -> Self {
+        Self { blocks, threads, resident: true }
+    }
+
+    /// Declares that no block waits for what another block does, on any rank, other than for room
+    /// in a queue or for a completion. Any number of blocks may then be launched.
+    #[must_use]
+    pub fn independent(self) -> Self {
+        Self { resident: false, ..self }
+    }
+}
+
+/// What is fixed about a device.
+pub(crate) struct Traits {
+    kind: GpuKind,
+    name: String,
+    wave_width: u32,
+    /// The ticks of a kernel's clock in a second.
+    clock_rate: u64,
+    max_threads: u32,
+}
+
+/// One launch, as any executor takes it.
+pub(crate) struct Dispatch {
+    pub symbol: String,
+    /// The kernel as the CPU runs it.
+    pub entry: unsafe fn(&Parameters, Thread<'_>),
+    pub parameters: Parameters,
+    pub shape: Shape,
+}
+
+/// A launch under way. Dropping it waits for its end.
+trait Started: Send {
+    /// Whether it has ended. An error is the end too.
+    fn is_done(&mut self) -> Result<bool>;
+    fn wait(&mut self) -> Result<()>;
+}
+
+/// An executor. Any thread may call it, and no call waits for a running kernel, but for `free`
+/// and `unmap`.
+trait Device: Send + Sync {
+    fn traits(&self) -> &Traits;
+    /// Memory for the device alone, aligned to 256 bytes, with any contents.
+    fn alloc(&self, len: usize) -> Result<u64>;
+    fn free(&self, address: u64, len: usize);
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()>;
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
+    /// The device's address for host memory, which stays mapped until `unmap`.
+    fn map(&self, host: *mut u8, len: usize) -> Result<u64>;
+    fn unmap(&self, host: *mut u8);
+    /// How many blocks of this launch fit on the idle device at once.
+    fn resident_blocks(&self, dispatch: &Dispatch) -> Result<u32>;
+    fn start(self: Arc<Self>, dispatch: Dispatch) -> Result<Box<dyn Started>>;
+}
+
+/// An executor with its kernels loaded. Ranks that are threads of one process share it by cloning.
+#[derive(Clone)]
+pub struct Gpu {
+    device: Arc<dyn Device>,
+    activity: Arc<Mutex<run::Activity>>,
+}
+
+impl Gpu {
+    fn new(device: impl Device + 'static) -> Self {
+        Self { device: Arc::new(device), activity: Arc::default() }
+    }
+
+    /// The CPU, with waves of one lane, each on a thread.
+    pub fn cpu() -> Self {
+        Self::new(cpu::Cpu::new(1))
+    }
+
+    /// The CPU, with waves of `lanes` lanes: a power of two, up to 64. The lanes of a wave take
+    /// turns on one thread and meet at each call, as on a GPU.
+    pub fn cpu_with_waves(lanes: u32) -> Result<Self> {
+        if !lanes.is_power_of_two() || lanes > 64 {
+            return Err(Error::setting("wave width", "must be a power of two, up to 64"));
+        }
+        Ok(Self::new(cpu::Cpu::new(lanes)))
+    }
+
+    /// Opens GPU number `ordinal` of its kind, and loads all kernels of `code`. Loading waits for
+    /// running kernels, so open a GPU before any rank launches on it.
+    pub fn open(kind: GpuKind, ordinal: u32, code: &Code) -> Result<Self> {
+        let count = kind.count()?;
+        if ordinal >= count {
+            return Err(Error::setting(
+                "gpu",
+                format!("no {kind} device {ordinal}: there are {count}"),
+            ));
+        }
+        Ok(match kind {
+            GpuKind::Cpu => Self::cpu(),
+            GpuKind::Amd => Self::new(driver::Driver::new(hip::Hip::open(ordinal, code)?)),
+            GpuKind::Nvidia => Self::new(driver::Driver::new(cuda::Cuda::open(ordinal, code)?)),
+        })
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> GpuKind {
+        self.device.traits().kind
+    }
+
+    /// Its name, as its runtime gives it.
+    pub fn name(&self) -> &str {
+        &self.device.traits().name
+    }
+
+    /// The lanes in a wave.
+    pub fn wave_width(&self) -> u32 {
+        self.device.traits().wave_width
+    }
+
+    /// The ticks of [`Net::clock`](crate::Net::clock) in a second.
+    pub fn clock_rate(&self) -> u64 {
+        self.device.traits().clock_rate
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Gpu({})", self.name())
+    }
+}

@@ -1,0 +1,34 @@
+//! Reading dumped work queues as the soft NIC would. Not a stable interface.
+
+use crate::Family;
+use crate::transport::wire::{self, WqeBytes};
+use wavebell_core::raw::Side;
+
+/// The bytes of one entry of a send queue.
+pub fn entry_size(nic: Family) -> usize {
+    wire::of(nic).entry_size(Side::Send)
+}
+
+/// What a send queue's entry asks for.
+#[derive(Clone, Debug)]
+pub struct Explained {
+    /// The bytes that it takes. If fewer were given, the request has not been read.
+    pub size: usize,
+    /// The request in words, or why a NIC would refuse it.
+    pub request: Result<String, String>,
+}
+
+/// Explains the request at the start of `bytes`.
+pub fn explain_send(nic: Family, bytes: &[u8]) -> Explained {
+    let mut entry: WqeBytes = [0; _];
+    entry.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+    let size = wire::of(nic).entries(&entry) as usize * entry_size(nic);
+    if bytes.len() < size {
+        return Explained { size, request: Err("it goes on past the end of the dump".into()) };
+    }
+    let request = wire::of(nic).parse_send(&entry).map(|work| {
+        let signaled = if work.signaled { ", signalled" } else { "" };
+        format!("{work}{signaled}{}", if work.fenced { ", fenced" } else { "" })
+    });
+    Explained { size, request }
+}

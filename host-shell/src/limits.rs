@@ -1,0 +1,53 @@
+//! The limits on a job's size, which are checked before anything is allocated.
+
+use crate::job::Job;
+use crate::{Error, Result};
+use std::time::Duration;
+
+/// The most queue pairs to one peer.
+pub const MAX_QPS: u32 = 4096;
+/// The most queue pairs of one rank, to all peers together.
+pub const MAX_QPS_PER_RANK: u32 = 1 << 18;
+/// The most NICs of one rank.
+pub const MAX_NICS: u32 = 64;
+/// The most buffers at one time.
+pub const MAX_BUFFERS: u32 = 4096;
+/// The most bytes in one rank's part of a buffer.
+pub const MAX_BUFFER_BYTES: u64 = 1 << 40;
+/// The greatest index at which the soft NIC's queues can start.
+pub const MAX_START_INDEX: u64 = 1 << 62;
+/// The longest timeout.
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// How many more bytes this process's machine, or its control group, can give.
+pub(crate) fn available_memory() -> Option<u64> {
+    let read = |path: &str| std::fs::read_to_string(path).ok();
+    let field = |text: &str, name: &str| {
+        text.lines().find_map(|line| {
+            line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok()
+        })
+    };
+    let machine =
+        read("/proc/meminfo").and_then(|text| field(&text, "MemAvailable:")).map(|kib| kib << 10);
+    let group = || {
+        let most = field(&read("/sys/fs/cgroup/memory.max")?, "")?;
+        let usage = read("/sys/fs/cgroup/memory.stat")?;
+        Some(most.saturating_sub(field(&usage, "anon ")? + field(&usage, "shmem ")?))
+    };
+    machine.into_iter().chain(group()).min()
+}
+
+/// Refuses, on every rank, what the ranks of a machine cannot all have. Shared memory is only taken
+/// when it is touched, so the job would otherwise be killed halfway.
+pub(crate) fn check_memory(job: &Job, setting: &'static str, what: &str, bytes: u64) -> Result<()> {
+    let needed = if job.on_one_machine() { job.sum(bytes)? } else { job.host_sum(bytes)? };
+    let lacking = available_memory().filter(|&available| needed > available);
+    if job.sum(lacking.is_some().into())? == 0 {
+        return Ok(());
+    }
+    let free = lacking.map_or("less".into(), |free| format!("{} MiB", free >> 20));
+    Err(Error::setting(
+        setting,
+        format!("a machine's {what} need {} MiB, and {free} is free", needed >> 20),
+    ))
+}

@@ -1,0 +1,150 @@
+//! Transports turn a job into connected queues and registered memory. Each hands kernels the same
+//! kind of rings and doorbells, so device code cannot tell them apart.
+
+mod shared;
+mod soft;
+pub(crate) mod wire;
+
+pub(crate) use shared::SharedMemory;
+pub use soft::Fault;
+
+use crate::gpu::{Gpu, MappedMemory};
+use crate::job::Job;
+use crate::{Access, Config, Error, Rank, Region, Result};
+use std::fmt;
+use std::sync::Arc;
+use wavebell_core::raw::{CqNumber, Depth, Position, Psn, RegionRecord};
+use wavebell_core::{QpNumber, Status};
+
+/// How requests travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TransportKind {
+    /// A CPU thread plays the NIC, between the ranks of one machine.
+    Soft,
+}
+
+impl fmt::Display for TransportKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Soft => "soft",
+        })
+    }
+}
+
+/// What a rank's NICs have done so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// The send requests carried out on each NIC.
+    pub wqes_by_nic: Vec<u64>,
+    /// The send doorbells seen. Of two that come between looks at a register, only one is.
+    pub doorbells: u64,
+    /// The bytes moved.
+    pub bytes: u64,
+    /// The highest count of entries that a send queue has reached, not wrapped.
+    pub end_index: u64,
+}
+
+impl Counts {
+    /// The send requests carried out.
+    pub fn wqes(&self) -> u64 {
+        self.wqes_by_nic.iter().sum()
+    }
+}
+
+/// A queue pair of this rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct QpId {
+    pub peer: Rank,
+    pub index: u32,
+}
+
+/// Where a kernel finds a work queue and its CQ. Addresses are the device's.
+pub(crate) struct QueueParts {
+    pub ring: u64,
+    pub depth: Depth,
+    pub table: u64,
+    pub doorbell: u64,
+    pub record: u64,
+    pub cq: u64,
+    pub cq_depth: Depth,
+    pub cq_bell: u64,
+    pub cq_number: CqNumber,
+}
+
+/// A connected queue pair.
+pub(crate) struct QpParts {
+    pub number: QpNumber,
+    pub mtu: u32,
+    /// Where its rings start.
+    pub position: Position,
+    pub psn: Psn,
+    pub send: QueueParts,
+    pub receive: QueueParts,
+}
+
+/// The first failure that a NIC itself saw on a queue pair.
+#[derive(Clone, Debug)]
+pub(crate) struct NicFault {
+    pub qp: QpId,
+    /// What it reports to the kernel, if it still answers.
+    pub status: Option<Status>,
+    pub detail: String,
+    /// Whether the failure began at the peer.
+    pub echo: bool,
+}
+
+pub(crate) trait Transport: Send + Sync {
+    fn kind(&self) -> TransportKind;
+
+    /// The queue pair's parts, if it is connected.
+    fn parts(&self, qp: QpId) -> Option<QpParts>;
+
+    /// Registers `memory` as this rank's part of `region`, together with all ranks. Returns a record
+    /// for each rank and NIC.
+    fn register(
+        &self,
+        job: &Job,
+        region: Region,
+        memory: &MappedMemory,
+        access: Access,
+    ) -> Result<Vec<RegionRecord>>;
+
+    /// Makes the region's keys invalid.
+    fn deregister(&self, region: Region);
+
+    /// Says whether a kernel is running.
+    fn set_busy(&self, busy: bool);
+
+    /// Waits until everything that has been rung is done, or is waiting for a peer.
+    fn settle(&self);
+
+    /// Puts every queue pair into the error state, so that kernels' waits end.
+    fn cancel(&self);
+
+    /// The failures seen so far, oldest first.
+    fn faults(&self) -> Vec<NicFault>;
+
+    fn counts(&self) -> Option<Counts>;
+}
+
+/// Connects this rank to `peers`, together with all ranks.
+pub(crate) fn connect(
+    job: &Job,
+    gpu: &Gpu,
+    config: &Config,
+    peers: &[Rank],
+) -> Result<Arc<dyn Transport>> {
+    if !job.on_one_machine() {
+        let why = "the job spans several machines, and the soft NIC connects the ranks of one";
+        return Err(Error::Transport(why.into()));
+    }
+    crate::limits::check_memory(
+        job,
+        "queue-depth",
+        "queues",
+        soft::SoftNic::footprint(config, peers.len()),
+    )?;
+    Ok(Arc::new(soft::SoftNic::connect(job, gpu, config, peers)?))
+}

@@ -1,0 +1,165 @@
+//! Memory that other processes, a GPU and other threads use at the same time.
+//!
+//! It is an anonymous file, so it goes when the last process that has it does, however that ends.
+//! Words are accessed atomically and bulk data is copied, as by a device; no reference to its
+//! bytes is ever handed out.
+#![allow(unsafe_code)]
+
+use crate::{Error, Result};
+use bytemuck::{Pod, Zeroable};
+use memmap2::MmapRaw;
+use rustix::fs::{MemfdFlags, memfd_create};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+/// Bulk data goes to and from another rank's memory by system call above this size, so that this
+/// process does not come to hold page tables and a resident set for all of it.
+const MAPPED_UP_TO: usize = 32 << 20;
+
+pub(crate) struct SharedMemory {
+    map: MmapRaw,
+    len: usize,
+    /// Kept by the owner, for others to open, and by others if the memory is large.
+    file: Option<File>,
+    owned: bool,
+}
+
+/// How another process of this machine and user finds a [`SharedMemory`].
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Locator {
+    pub process: u32,
+    descriptor: u32,
+    inode: u64,
+    len: u64,
+}
+
+impl SharedMemory {
+    /// `len` zeroed bytes.
+    pub fn new(len: usize) -> Result<Self> {
+        let create = || {
+            let file = File::from(memfd_create("wavebell", MemfdFlags::CLOEXEC)?);
+            file.set_len((len.max(1) as u64).next_multiple_of(rustix::param::page_size() as u64))?;
+            io::Result::Ok(Self {
+                map: MmapRaw::map_raw(&file)?,
+                len,
+                file: Some(file),
+                owned: true,
+            })
+        };
+        create().map_err(Error::os("allocate shared memory"))
+    }
+
+    pub fn locator(&self) -> Result<Locator> {
+        let file = self.file.as_ref().expect("only the owner hands out its memory");
+        Ok(Locator {
+            process: std::process::id(),
+            descriptor: file.as_raw_fd() as u32,
+            inode: file.metadata().map_err(Error::os("inspect shared memory"))?.ino(),
+            len: self.len as u64,
+        })
+    }
+
+    pub fn open(locator: Locator) -> io::Result<Self> {
+        let path = format!("/proc/{}/fd/{}", locator.process, locator.descriptor);
+        // In another PID namespace the path would be of some other file, which is left unopened.
+        let found = std::fs::metadata(&path)?;
+        if found.ino() != locator.inode || found.len() < locator.len.max(1) {
+            return Err(io::Error::other("its process is not visible from here"));
+        }
+        let file = File::options().read(true).write(true).open(path)?;
+        let (map, len) = (MmapRaw::map_raw(&file)?, locator.len as usize);
+        Ok(Self { map, len, file: (len > MAPPED_UP_TO).then_some(file), owned: false })
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The length rounded up to whole pages, of which there is at least one.
+    pub fn mapped_len(&self) -> usize {
+        self.map.len()
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.map.as_mut_ptr()
+    }
+
+    fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(offset <= self.len && len <= self.len - offset, "the caller checks the range");
+        self.as_ptr().wrapping_add(offset)
+    }
+
+    pub fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8));
+        // SAFETY: the word is aligned, and within a mapping that lives as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.at(offset, 8).cast()) }
+    }
+
+    pub fn half_word(&self, offset: usize) -> &AtomicU32 {
+        assert!(offset.is_multiple_of(4));
+        // SAFETY: as for `word`.
+        unsafe { AtomicU32::from_ptr(self.at(offset, 4).cast()) }
+    }
+
+    /// The file, if `len` bytes should go through it.
+    fn by_call(&self, len: usize) -> Option<&File> {
+        self.file.as_ref().filter(|_| !self.owned && len > 64)
+    }
+
+    /// An aligned word is stored whole, so that it can be a signal.
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        match <[u8; 8]>::try_from(bytes) {
+            Ok(word) if offset.is_multiple_of(8) => {
+                self.word(offset).store(u64::from_ne_bytes(word), Relaxed)
+            }
+            // SAFETY: the slice is readable.
+            _ => unsafe { self.copy_in(offset, bytes.as_ptr(), bytes.len()) },
+        }
+    }
+
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        if bytes.len() == 8 && offset.is_multiple_of(8) {
+            return bytes.copy_from_slice(&self.word(offset).load(Relaxed).to_ne_bytes());
+        }
+        // SAFETY: the range is within the mapping, which no slice overlaps.
+        unsafe {
+            self.at(offset, bytes.len()).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len())
+        }
+    }
+
+    /// # Safety
+    /// `from` has `len` readable bytes.
+    unsafe fn copy_in(&self, offset: usize, from: *const u8, len: usize) {
+        let to = self.at(offset, len);
+        // SAFETY: the slice only goes to the operating system.
+        let by_call = |file: &File| {
+            file.write_all_at(unsafe { std::slice::from_raw_parts(from, len) }, offset as u64)
+        };
+        if self.by_call(len).is_none_or(|file| by_call(file).is_err()) {
+            // SAFETY: the caller's promise, and the range is within the mapping.
+            unsafe { to.copy_from(from, len) }
+        }
+    }
+
+    /// Copies `len` bytes from `source`, which may be this memory.
+    pub fn copy_from(&self, offset: usize, source: &Self, source_offset: usize, len: usize) {
+        if len == 8 {
+            let mut word = [0; 8];
+            source.read(source_offset, &mut word);
+            return self.write(offset, &word);
+        }
+        if let Some(file) = source.by_call(len) {
+            // SAFETY: the range is within the mapping, and only goes to the operating system.
+            let to = unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) };
+            if file.read_exact_at(to, source_offset as u64).is_ok() {
+                return;
+            }
+        }
+        // SAFETY: the range is within the source's mapping.
+        unsafe { self.copy_in(offset, source.at(source_offset, len), len) }
+    }
+}

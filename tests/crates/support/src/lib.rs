@@ -1,0 +1,100 @@
+//! What wavebell's tests share.
+
+use serde_json::Value;
+use std::env;
+use std::fmt::Display;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::OnceLock;
+
+/// The root of the repository.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(3).expect("this crate is in tests/crates")
+}
+
+/// The folder with the workspace's programs and libraries, up to date: `WAVEBELL_BUILT`, or else
+/// what `cargo build --workspace` makes.
+pub fn built() -> &'static Path {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        if let Some(folder) = env::var_os("WAVEBELL_BUILT") {
+            return folder.into();
+        }
+        let mut cargo = Command::new(env!("CARGO"));
+        succeed(cargo.args(["build", "--quiet", "--workspace"]).current_dir(root()));
+        env::var_os("CARGO_TARGET_DIR").map_or(root().join("target"), PathBuf::from).join("debug")
+    })
+}
+
+/// The path of the `wavebell` command.
+pub fn program() -> PathBuf {
+    built().join("wavebell")
+}
+
+/// The `wavebell` command.
+pub fn wavebell() -> Command {
+    Command::new(program())
+}
+
+/// A folder with the shipped kernels for `arch`, as `wavebell build` writes it.
+pub fn code(arch: &str) -> PathBuf {
+    let folder = built().join("test-code");
+    succeed(wavebell().args(["build", "--arch", arch, "--out"]).arg(&folder));
+    folder
+}
+
+/// The `wavebell` command, with the stand-in for HIP's runtime where it will find it.
+pub fn wavebell_on_interpreter() -> Command {
+    let mut command = wavebell();
+    command.env("LD_LIBRARY_PATH", built());
+    command
+}
+
+/// Runs a command that must succeed.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> Output {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?}: {}\n{errors}", output.status);
+    output
+}
+
+/// Runs a command that must end with `status`, and returns its standard error.
+#[track_caller]
+pub fn fail(command: &mut Command, status: i32) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let errors = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(status), "{command:?}\n{errors}");
+    errors
+}
+
+/// Each line of a command's standard output, as JSON.
+#[track_caller]
+pub fn json_lines(output: &Output) -> Vec<Value> {
+    let text = String::from_utf8_lossy(&output.stdout);
+    let parse = |line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{line}: {error}"));
+    text.lines().map(parse).collect()
+}
+
+/// `len` bytes that depend on `seed` alone.
+pub fn noise(len: usize, seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// Says that the calling test does not run, where the test harness does not hide it.
+pub fn skip(why: impl Display) {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    let _ = std::io::stderr().write_all(format!("skipped {test}: {why}\n").as_bytes());
+}
+
+/// Whether the slow suites are to run. If not, it says that the calling test was skipped.
+pub fn full() -> bool {
+    let full = env::var_os("WAVEBELL_FULL").is_some_and(|value| value == "1");
+    if !full {
+        skip("it is slow; `tests/run --full` runs it");
+    }
+    full
+}
