@@ -48,9 +48,13 @@ impl Parameters {
 #[allow(unsafe_code)]
 #[inline(always)]
 pub unsafe fn enter<K: Kernel, N: Nic>(parameters: &Parameters, thread: Thread<'_>) {
-    let bytes = bytemuck::bytes_of(&parameters.0);
-    let record = bytemuck::pod_read_unaligned(&bytes[..Parameters::ARGS]);
-    let args = bytemuck::pod_read_unaligned(&bytes[Parameters::args::<K::Args>()]);
+    let start = parameters.0.as_ptr();
+    let offset = const { Parameters::args::<K::Args>().start };
+    // SAFETY: both lie within the words, and any bytes are valid for them. Plain reads at fixed
+    // offsets leave no copy of the words in a GPU's scratch memory.
+    let (record, args) = unsafe {
+        (start.cast::<NetRecord>().read(), start.byte_add(offset).cast::<K::Args>().read_unaligned())
+    };
     // SAFETY: the caller's promise.
     let net = unsafe { Net::<N>::new(record, thread) };
     if let Err(error) = K::run(net, args) {
