@@ -2,6 +2,7 @@
 
 use crate::CodeObject;
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::process::Command;
 
 /// clang, lld and llvm-objdump, found on the path. Its methods panic with the tool's message if one fails.
@@ -71,6 +72,12 @@ impl Toolchain {
         };
         listing.lines().filter_map(parse).collect()
     }
+}
+
+/// The folder of headers that an environment variable names, or says that the calling test is skipped.
+pub fn headers_or_skip(variable: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os(variable).filter(|folder| !folder.is_empty());
+    folder.map(PathBuf::from).or_else(|| skip(&format!("{variable} is not set")))
 }
 
 /// Says that the calling test is skipped, past the test harness's capture of its output.

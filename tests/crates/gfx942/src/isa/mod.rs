@@ -177,25 +177,6 @@ impl Instruction {
             _ => None,
         }
     }
-
-    /// For `s_waitcnt`, how many vector memory instructions it leaves outstanding, if it sets a limit.
-    pub fn vmcnt(&self) -> Option<usize> {
-        match self.op {
-            Op::Wait { vm, .. } if vm < scalar::MAX_VMCNT => Some(vm),
-            _ => None,
-        }
-    }
-
-    /// The addresses that can run next. A call goes on after itself; a return has none.
-    pub fn successors(&self) -> Vec<u64> {
-        let next = self.address + self.size;
-        match self.op {
-            Op::End | Op::Trap | Op::Jump { link: None, .. } => vec![],
-            Op::Branch { when: None, distance } => vec![next.wrapping_add_signed(distance)],
-            Op::Branch { distance, .. } => vec![next, next.wrapping_add_signed(distance)],
-            _ => vec![next],
-        }
-    }
 }
 
 impl std::fmt::Debug for Instruction {
