@@ -80,11 +80,7 @@ pub fn headers_or_skip(variable: &str) -> Option<PathBuf> {
     folder.map(PathBuf::from).or_else(|| skip(&format!("{variable} is not set")))
 }
 
-/// Says that the calling test is skipped, past the test harness's capture of its output.
-pub fn skip<T>(reason: &str) -> Option<T> {
-    use std::io::Write;
-    let thread = std::thread::current();
-    // A closed standard error is no reason to fail.
-    let _ = writeln!(std::io::stderr(), "skipped {}: {reason}", thread.name().unwrap_or("a test"));
+fn skip<T>(reason: &str) -> Option<T> {
+    wavebell_test_support::skip(reason);
     None
 }

@@ -1,0 +1,134 @@
+//! wavebell's probes, with the records that the host library would make for them.
+
+use crate::measure::Library;
+use crate::nic::{Geometry, MTU, Nic, QP};
+use bytemuck::Zeroable;
+use wavebell_core::raw::{
+    Counters, CqNumber, Depth, Format, Layout, NetRecord, Parameters, Position, Psn, QpRecord,
+    Side, mark_image, mark_words,
+};
+use wavebell_core::{
+    Address, Kernel, Local, LocalKey, QpNumber, Rank, Remote, RemoteKey, WorkRing, with_nic,
+};
+use wavebell_gfx942::{Buffer, CodeObject, Config, Gpu, Launch, MemoryKind, Module, Report};
+use wavebell_kernels::probes::{Probe, Probes, Put, WqeArgs, WqeWrite};
+
+/// In ticks, which here are instructions of all waves together.
+const TIMEOUT: u64 = 20_000_000;
+
+/// A GPU with the shipped kernels, and one queue pair to each of some peers.
+pub struct Wavebell {
+    gpu: Gpu,
+    module: Module,
+    /// The NIC of each peer's queue pair.
+    pub nics: Vec<Nic>,
+    records: Buffer,
+    status: Buffer,
+}
+
+fn work_ring(nic: &Nic) -> WorkRing {
+    WorkRing::new(nic.ring.address(), nic.table.address(), QpNumber(QP), nic.geometry.depth, MTU)
+}
+
+fn record(gpu: &mut Gpu, nic: &Nic, peer: u32) -> QpRecord {
+    let (depth, start) = (Depth(nic.geometry.depth), Position(nic.geometry.start));
+    let capacity = with_nic!(nic.geometry.family, N => N::capacity(Side::Send, depth));
+    let marks: Vec<_> =
+        (0..mark_words(depth)).map(|index| mark_image(depth, start, index)).collect();
+    let mut record = QpRecord::zeroed();
+    record.send.counters = Counters::idle(start, Psn(0));
+    record.send.layout = Layout {
+        ring: work_ring(nic),
+        marks: gpu.upload(MemoryKind::Device, &marks).address(),
+        doorbell: nic.doorbell.address(),
+        record: nic.record.address(),
+        cq: nic.cq.address(),
+        cq_bell: nic.cq_bell.address(),
+        timeout: TIMEOUT,
+        cq_number: CqNumber(1),
+        cq_depth: Depth(2 * depth.0),
+        capacity,
+        signal_every: Layout::signal_interval(capacity),
+        ..Layout::zeroed()
+    };
+    record.sink = Local::new(Address(0x1000), 8, LocalKey(1));
+    record.peer_sink = Remote::new(Address(0x2000), 8, RemoteKey(2));
+    record.peer = Rank(peer);
+    record
+}
+
+impl Wavebell {
+    /// Sets up idle queues to `peers` peers.
+    pub fn new(code: &CodeObject, geometry: Geometry, peers: u32, seed: u64) -> Self {
+        let mut gpu = Gpu::new(Config::seeded(seed));
+        let nics: Vec<_> = (0..peers).map(|_| Nic::attach(&mut gpu, geometry)).collect();
+        let records: Vec<_> =
+            (0..).zip(&nics).map(|(peer, nic)| record(&mut gpu, nic, peer)).collect();
+        let (records, status) =
+            (gpu.upload(MemoryKind::Device, &records), gpu.upload(MemoryKind::Device, &[0_u64]));
+        Self { module: gpu.load(code), gpu, nics, records, status }
+    }
+
+    /// Runs a probe with a thread for each request in each block. A fault of the machine code is an error.
+    pub fn run<K: Kernel<Args = Probes>>(
+        &mut self,
+        probes: &[Probe],
+        blocks: u32,
+    ) -> Result<Report, String> {
+        self.launch::<K>(probes, blocks, |probes| probes)
+    }
+
+    fn launch<K: Kernel>(
+        &mut self,
+        probes: &[Probe],
+        blocks: u32,
+        args: impl FnOnce(Probes) -> K::Args,
+    ) -> Result<Report, String> {
+        let threads = probes.len() as u32;
+        let net = NetRecord {
+            qp_table: self.records.address(),
+            status: self.status.address(),
+            ranks: self.nics.len() as u32,
+            qps: 1,
+            nics: 1,
+            blocks,
+            threads,
+            ..NetRecord::zeroed()
+        };
+        let args = args(Probes(self.gpu.upload(MemoryKind::Device, probes).address()));
+        let name = format!("{}_{}", K::NAME, self.nics[0].geometry.family);
+        let launch = Launch::new(&self.module, &name, blocks, threads);
+        let launch = Parameters::new(&net, &args).0.into_iter().fold(launch, Launch::argument);
+        self.gpu.run(launch).map_err(|error| error.to_string())
+    }
+
+    /// The first error that any thread has returned.
+    pub fn error(&self) -> Option<wavebell_core::Error> {
+        wavebell_core::Error::from_bits(self.status.read(0))
+    }
+
+    /// The counters of a peer's send queue.
+    pub fn counters(&self, peer: usize) -> Counters {
+        self.records.to_vec::<QpRecord>()[peer].send.counters
+    }
+}
+
+impl Library for Wavebell {
+    fn connect(code: &CodeObject, geometry: Geometry, seed: u64) -> Self {
+        Self::new(code, geometry, 1, seed)
+    }
+
+    fn nic(&self) -> &Nic {
+        &self.nics[0]
+    }
+
+    fn write_wqes(&mut self, probes: &[Probe]) -> Result<Report, String> {
+        let ring = work_ring(self.nic());
+        self.launch::<WqeWrite>(probes, 1, |probes| WqeArgs { probes, ring })
+    }
+
+    fn put(&mut self, probes: &[Probe], blocks: u32) -> Result<Report, String> {
+        let report = self.run::<Put>(probes, blocks)?;
+        self.error().map_or(Ok(report), |error| Err(error.to_string()))
+    }
+}

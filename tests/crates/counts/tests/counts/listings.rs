@@ -1,0 +1,105 @@
+//! What the built code must look like on every GPU.
+
+use crate::built;
+use wavebell_core::Family;
+use wavebell_gfx942::toolchain::Toolchain;
+
+const AMD: [&str; 5] = ["gfx942", "gfx950", "gfx90a", "gfx1100", "gfx1201"];
+
+/// The stores of one RDMA write: 128 bits for each slot, and on bnxt 64 for the MSN table.
+fn expected_stores(family: Family) -> Vec<u32> {
+    if family == Family::Bnxt { vec![64, 128, 128, 128] } else { vec![128; 4] }
+}
+
+fn check_wqe_write(name: &str, family: Family, branches: Vec<&str>, mut stores: Vec<u32>) {
+    stores.sort_unstable();
+    assert!(branches.is_empty(), "{name}: {branches:?}");
+    assert_eq!(stores, expected_stores(family), "{name}");
+}
+
+#[test]
+fn slots_are_stored_whole_and_without_branches_on_amd() {
+    let Some(tools) = Toolchain::find_or_skip() else { return };
+    for arch in AMD {
+        let code = built(arch);
+        for &family in Family::ALL {
+            let listing = tools.disassemble(&code, Some(&format!("probe_wqe_write_{family}")));
+            let mnemonics = || listing.iter().map(|(_, text)| text.split(' ').next().unwrap());
+            let leaves = |name: &&str| {
+                ["branch", "s_swappc", "s_setpc", "s_call"].iter().any(|part| name.contains(part))
+            };
+            let width = |name| match name {
+                "global_store_dwordx4" | "global_store_b128" => 128,
+                "global_store_dwordx2" | "global_store_b64" => 64,
+                _ => panic!("{arch} {family}: {name}"),
+            };
+            let stores = mnemonics().filter(|name| name.contains("_store_")).map(width).collect();
+            check_wqe_write(
+                &format!("{arch} {family}"),
+                family,
+                mnemonics().filter(leaves).collect(),
+                stores,
+            );
+        }
+    }
+}
+
+#[test]
+fn slots_are_stored_whole_and_without_branches_on_nvidia() {
+    let code = built("sm_90");
+    let ptx = String::from_utf8(code).unwrap();
+    for &family in Family::ALL {
+        let (_, from_entry) = ptx.split_once(&format!(".entry probe_wqe_write_{family}(")).unwrap();
+        let (body, _) = from_entry.split_once("\n}").unwrap();
+        let words = || body.split([' ', '\t', '\n', ';', '{', '}']);
+        // A predicate on a store is a branch in all but name.
+        let leaves = |word: &&str| ["bra", "call", "@"].iter().any(|start| word.starts_with(start));
+        let width = |name: &str| {
+            let parts: Vec<_> = name.split('.').collect();
+            assert!(parts.contains(&"global"), "{family}: {name}");
+            let lanes =
+                parts.iter().find_map(|part| part.strip_prefix('v')?.parse().ok()).unwrap_or(1);
+            lanes * parts.last().unwrap()[1..].parse::<u32>().unwrap()
+        };
+        let stores = words().filter(|word| word.starts_with("st.")).map(width).collect();
+        check_wqe_write(
+            &format!("sm_90 {family}"),
+            family,
+            words().filter(leaves).collect(),
+            stores,
+        );
+    }
+}
+
+/// The write-backs that a store, an atomic or a jump follows before any `s_waitcnt vmcnt(0)` does.
+fn unwaited_write_backs(listing: &[(u64, String)]) -> Vec<u64> {
+    let waits = |text: &str| text.starts_with("s_waitcnt") && text.contains("vmcnt(0)");
+    let goes_on = |text: &str| {
+        ["_store_", "_atomic_", "branch", "pc_b64", "s_endpgm"]
+            .iter()
+            .any(|part| text.contains(part))
+    };
+    let is_unwaited = |&index: &usize| {
+        let mut following = listing[index..].iter().map(|(_, text)| text.as_str());
+        listing[index].1.starts_with("buffer_wbl2")
+            && !following.find(|text| waits(text) || goes_on(text)).is_some_and(waits)
+    };
+    (0..listing.len()).filter(is_unwaited).map(|index| listing[index].0).collect()
+}
+
+#[test]
+fn every_write_back_is_waited_for_before_the_store_that_it_protects() {
+    let Some(tools) = Toolchain::find_or_skip() else { return };
+    // The other two have no such instruction.
+    for arch in ["gfx942", "gfx950", "gfx90a"] {
+        let code = built(arch);
+        let mut listing = tools.disassemble(&code, None);
+        let unwaited = unwaited_write_backs(&listing);
+        assert!(unwaited.is_empty(), "{arch}: at {unwaited:#x?}");
+        listing.retain(|(_, text)| !text.starts_with("s_waitcnt"));
+        assert!(
+            !unwaited_write_backs(&listing).is_empty(),
+            "{arch}: the check misses a dropped wait"
+        );
+    }
+}

@@ -1,0 +1,69 @@
+//! The limits on a put's work on gfx942. They are counts, not times.
+
+use crate::shipped;
+use wavebell_core::Family;
+use wavebell_counts::listing::Listing;
+use wavebell_counts::measure::Figures;
+use wavebell_counts::mori::{self, Mori};
+use wavebell_counts::ours::Wavebell;
+
+/// Each family, with its entry of `limits`.
+fn families<T>(limits: [T; 3]) -> impl Iterator<Item = (Family, T)> {
+    [Family::Mlx5, Family::Bnxt, Family::Ionic].into_iter().zip(limits)
+}
+
+#[test]
+fn a_wqe_write_is_short() {
+    let code = shipped();
+    for (family, instructions) in families([43, 70, 55]) {
+        let listing = Listing::of(code, &format!("probe_wqe_write_{family}"));
+        assert!(listing.instructions <= instructions, "{family}: {listing:?}");
+    }
+}
+
+#[test]
+fn a_put_has_few_registers_and_fences_and_no_slow_paths() {
+    let code = shipped();
+    for (family, vgprs) in families([33, 46, 43]) {
+        let put = Listing::of(code, &format!("probe_put_{family}"));
+        assert!(
+            put.vgprs <= vgprs && put.write_backs <= 3 && put.invalidates <= 2,
+            "{family}: {put:?}"
+        );
+        assert_eq!((put.scratch_bytes, put.calls, put.flat_stores), (0, 0, 0), "{family}: {put:?}");
+    }
+}
+
+#[test]
+fn an_uncontended_put_executes_few_fences_and_round_trips() {
+    let code = shipped();
+    for (family, round_trips) in families([4, 5, 4]) {
+        let figures = Figures::of::<Wavebell>(code, family).unwrap();
+        for counts in [figures.alone, figures.full_wave] {
+            assert!(counts.write_backs <= 2 && counts.invalidates <= 1, "{family}: {counts:?}");
+            assert!(
+                counts.round_trips_before_watched_store.unwrap().vector <= round_trips,
+                "{family}: {counts:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_put_does_less_than_moris_alone_and_on_a_shared_queue() {
+    let Some(mori) = mori::compile_or_skip() else { return };
+    let code = shipped();
+    let work = |figures: &Figures| {
+        let Figures { alone, round_trips, contended, .. } = figures;
+        let counts =
+            [alone.write_backs, alone.invalidates, round_trips.vector, round_trips.with_scalar];
+        [&counts.map(|count| count as f64)[..], &[contended.write_backs, contended.invalidates]]
+            .concat()
+    };
+    for &family in Family::ALL {
+        let ours = Figures::of::<Wavebell>(code, family).unwrap();
+        let theirs = Figures::of::<Mori>(&mori, family).unwrap();
+        let less = work(&ours).into_iter().zip(work(&theirs)).all(|(ours, theirs)| ours < theirs);
+        assert!(less, "{family}\nwavebell: {ours:#?}\nMORI: {theirs:#?}");
+    }
+}
