@@ -1,6 +1,6 @@
 //! Registered memory, from the host's side.
 
-use crate::transport::SharedMemory;
+use crate::gpu::Memory;
 use crate::{Error, Region, Result};
 use bytemuck::Pod;
 use std::fmt;
@@ -31,7 +31,7 @@ impl Access {
 /// may write it at any time, so the host copies bytes in and out rather than borrowing them.
 pub struct Buffer {
     pub(super) region: Region,
-    pub(super) memory: Arc<SharedMemory>,
+    pub(super) memory: Arc<Memory>,
 }
 
 impl Buffer {
@@ -60,22 +60,20 @@ impl Buffer {
 
     /// Copies `items` in, from byte `offset` on.
     pub fn write<T: Pod>(&self, offset: u64, items: &[T]) -> Result<()> {
-        self.memory.write(self.check(offset, size_of_val(items))?, bytemuck::cast_slice(items));
-        Ok(())
+        self.memory.write(self.check(offset, size_of_val(items))?, bytemuck::cast_slice(items))
     }
 
     /// Fills `items` from byte `offset` on.
     pub fn read<T: Pod>(&self, offset: u64, items: &mut [T]) -> Result<()> {
-        self.memory.read(self.check(offset, size_of_val(items))?, bytemuck::cast_slice_mut(items));
-        Ok(())
+        self.memory.read(self.check(offset, size_of_val(items))?, bytemuck::cast_slice_mut(items))
     }
 
-    /// A copy of all the whole `T`s in it.
+    /// A copy of all the whole `T`s in it. It is empty if the buffer is on a GPU that has been
+    /// lost, which [`Self::read`] would report.
     pub fn to_vec<T: Pod>(&self) -> Vec<T> {
         let mut items =
             vec![T::zeroed(); self.memory.len().checked_div(size_of::<T>()).unwrap_or(0)];
-        self.memory.read(0, bytemuck::cast_slice_mut(&mut items));
-        items
+        self.read(0, &mut items).map(|()| items).unwrap_or_default()
     }
 }
 

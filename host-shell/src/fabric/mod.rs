@@ -10,10 +10,10 @@ pub use buffer::{Access, Buffer};
 pub use failure::Failure;
 pub use launch::Running;
 
-use crate::gpu::{DeviceMemory, Gpu, MappedMemory};
+use crate::gpu::{DeviceMemory, Gpu, Memory};
 use crate::job::Job;
 use crate::limits::{self, MAX_BUFFER_BYTES};
-use crate::transport::{self, Counts, SharedMemory, Transport, TransportKind};
+use crate::transport::{self, Counts, Transport, TransportKind};
 use crate::{Config, Error, Rank, Region, Result};
 use queues::Queues;
 use regions::Regions;
@@ -32,7 +32,7 @@ pub struct Fabric {
     transport: Arc<dyn Transport>,
     queues: Queues,
     regions: Regions,
-    _sink: MappedMemory,
+    _sink: Arc<Memory>,
     /// The first error that a thread of the launch returned.
     status: DeviceMemory,
     config: Config,
@@ -74,7 +74,7 @@ impl Fabric {
         config.check(job.size())?;
         agree(&job, &config.common())?;
         let transport = transport::connect(&job, gpu, config, &peers(&job, config)?)?;
-        let sink = MappedMemory::new(gpu, Arc::new(SharedMemory::new(8)?))?;
+        let sink = Arc::new(transport.alloc(gpu, 8)?);
         let sinks = transport.register(&job, SINK, &sink, Access::Full)?;
         let queues = Queues::new(gpu, config, &*transport, job.rank(), &sinks)?;
         let status = DeviceMemory::new(gpu, &[0u64])?;
@@ -144,10 +144,9 @@ impl Fabric {
                 format!("a buffer has at most {MAX_BUFFER_BYTES} bytes"),
             ));
         }
-        let memory = Arc::new(SharedMemory::new(len as usize)?);
-        let mapped = MappedMemory::new(&self.gpu, Arc::clone(&memory))?;
-        let records = self.transport.register(&self.job, region, &mapped, access)?;
-        self.regions.set(region, Some((mapped, records)));
+        let memory = Arc::new(self.transport.alloc(&self.gpu, len as usize)?);
+        let records = self.transport.register(&self.job, region, &memory, access)?;
+        self.regions.set(region, Some((Arc::clone(&memory), records)));
         // Nobody frees or leaves while another rank is still opening its memory.
         self.job.barrier()?;
         Ok(Buffer { region, memory })

@@ -1,8 +1,7 @@
 //! The table in which kernels look buffers up.
 
-use crate::gpu::{DeviceMemory, Gpu, MappedMemory};
+use crate::gpu::{DeviceMemory, Gpu, Memory};
 use crate::limits::MAX_BUFFERS;
-use crate::transport::SharedMemory;
 use crate::{Error, Region, Result};
 use std::sync::Arc;
 use wavebell_core::raw::RegionRecord;
@@ -12,7 +11,7 @@ pub(super) struct Regions {
     width: usize,
     records: Vec<RegionRecord>,
     /// A free place has empty records, so a kernel that still names it reaches no memory.
-    memory: Vec<Option<MappedMemory>>,
+    memory: Vec<Option<Arc<Memory>>>,
     on_device: Option<DeviceMemory>,
     changed: bool,
 }
@@ -38,12 +37,12 @@ impl Regions {
         Ok(Region(place as u64))
     }
 
-    pub fn holds(&self, region: Region, memory: &Arc<SharedMemory>) -> bool {
+    pub fn holds(&self, region: Region, memory: &Arc<Memory>) -> bool {
         let held = self.memory.get(region.0 as usize).and_then(Option::as_ref);
-        held.is_some_and(|held| Arc::ptr_eq(held.host(), memory))
+        held.is_some_and(|held| Arc::ptr_eq(held, memory))
     }
 
-    pub fn set(&mut self, region: Region, entry: Option<(MappedMemory, Vec<RegionRecord>)>) {
+    pub fn set(&mut self, region: Region, entry: Option<(Arc<Memory>, Vec<RegionRecord>)>) {
         let place = region.0 as usize;
         self.memory.resize_with(self.memory.len().max(place + 1), || None);
         self.records.resize(self.memory.len() * self.width, RegionRecord::default());

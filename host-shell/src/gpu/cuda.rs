@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::driver::{Handle, Runtime};
+use super::rdma::Rdma;
 use super::{Code, GpuKind, Shape, Traits};
 use crate::build::Arch;
 use crate::{Error, Result};
@@ -9,6 +10,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{CudaContext, DriverError};
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -93,8 +95,59 @@ impl Cuda {
         Ok(cuda)
     }
 
+    fn attribute(&self, which: Attribute) -> Result<i32> {
+        self.context.attribute(which).map_err(failed("cuDeviceGetAttribute"))
+    }
+
+    fn map_as(&self, host: *mut u8, len: usize, flags: u32) -> Result<u64> {
+        let flags = flags | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+        cuda!(self, cuMemHostRegister_v2(host.cast(), len, flags))?;
+        let mut address = 0;
+        let found = cuda!(self, cuMemHostGetDevicePointer_v2(&mut address, host.cast(), 0));
+        found.map(|()| address).inspect_err(|_| drop(self.unmap(host)))
+    }
+
     fn bind(&self) -> Result<()> {
         self.context.bind_to_thread().map_err(failed("cuCtxSetCurrent"))
+    }
+}
+
+impl Rdma for Cuda {
+    fn pci_address(&self) -> Result<String> {
+        let number = |which| self.attribute(which);
+        let domain = number(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?;
+        let bus = number(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?;
+        let device = number(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?;
+        Ok(format!("{domain:04x}:{bus:02x}:{device:02x}.0"))
+    }
+
+    fn alloc_coherent(&self, len: usize) -> Result<u64> {
+        let ordering = sys::CUGPUDirectRDMAWritesOrdering::CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+        if self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)?
+            < ordering as i32
+        {
+            let name = &self.traits.name;
+            return Err(Error::Gpu(format!("{name} sees a NIC's writes only after a flush")));
+        }
+        // Copies to such memory are complete when they return, so none overtakes a NIC.
+        let (address, on) = (self.alloc(len)?, 1u32);
+        let synchronous = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS;
+        let set = cuda!(self, cuPointerSetAttribute((&raw const on).cast(), synchronous, address));
+        set.map(|()| address).inspect_err(|_| drop(self.free(address)))
+    }
+
+    fn export(&self, address: u64, len: usize) -> Result<(OwnedFd, u64)> {
+        if self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)? == 0 {
+            return Err(Error::Gpu("NVIDIA's driver makes no dma-buf for this GPU".into()));
+        }
+        let (mut file, kind) = (-1, sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        cuda!(self, cuMemGetHandleForAddressRange((&raw mut file).cast(), address, len, kind, 0))?;
+        // SAFETY: the descriptor is new, and the caller's to close.
+        Ok((unsafe { OwnedFd::from_raw_fd(file) }, 0))
+    }
+
+    fn map_registers(&self, page: *mut u8, len: usize) -> Result<u64> {
+        self.map_as(page, len, sys::CU_MEMHOSTREGISTER_IOMEMORY)
     }
 }
 
@@ -113,10 +166,7 @@ impl Runtime for Cuda {
     }
 
     fn map(&self, host: *mut u8, len: usize) -> Result<u64> {
-        cuda!(self, cuMemHostRegister_v2(host.cast(), len, sys::CU_MEMHOSTREGISTER_DEVICEMAP))?;
-        let mut address = 0;
-        let found = cuda!(self, cuMemHostGetDevicePointer_v2(&mut address, host.cast(), 0));
-        found.map(|()| address).inspect_err(|_| drop(self.unmap(host)))
+        self.map_as(host, len, 0)
     }
 
     fn unmap(&self, host: *mut u8) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What HIP and CUDA have in common: copies and launches on a pool of streams.
 
+use super::rdma::Rdma;
 use super::{Device, Dispatch, Shape, Started, Traits};
 use crate::sync::lock;
 use crate::{Error, Result};
@@ -21,7 +22,7 @@ impl Handle {
 }
 
 /// The calls of a vendor's runtime, for one GPU with its code loaded. Any thread may make them.
-pub(super) trait Runtime: Send + Sync + 'static {
+pub(super) trait Runtime: Rdma + Send + Sync + 'static {
     fn traits(&self) -> &Traits;
     fn alloc(&self, len: usize) -> Result<u64>;
     fn free(&self, address: u64) -> Result<()>;
@@ -108,6 +109,10 @@ impl<R: Runtime> Device for Driver<R> {
 
     fn unmap(&self, host: *mut u8) {
         let _ = self.runtime.unmap(host);
+    }
+
+    fn rdma(&self) -> Option<&dyn Rdma> {
+        Some(&self.runtime)
     }
 
     fn resident_blocks(&self, dispatch: &Dispatch) -> Result<u32> {

@@ -23,7 +23,16 @@ impl DeviceMemory {
 
     pub fn uninitialised(gpu: &Gpu, len: usize) -> Result<Self> {
         let len = len.max(1);
-        Ok(Self { address: gpu.device.alloc(len)?, gpu: gpu.clone(), len })
+        Ok(Self::own(gpu, gpu.device.alloc(len)?, len))
+    }
+
+    /// Takes over an allocation of the device's runtime.
+    pub(super) fn own(gpu: &Gpu, address: u64, len: usize) -> Self {
+        Self { gpu: gpu.clone(), address, len }
+    }
+
+    pub(super) fn gpu(&self) -> &Gpu {
+        &self.gpu
     }
 
     pub fn address(&self) -> u64 {

@@ -6,9 +6,14 @@ mod cuda;
 mod driver;
 mod hip;
 mod memory;
+mod rdma;
 mod run;
 
 pub(crate) use memory::{DeviceMemory, MappedMemory};
+pub(crate) use rdma::Memory;
+#[cfg(feature = "verbs")]
+#[allow(unused_imports)]
+pub(crate) use rdma::Registers;
 pub(crate) use run::Run;
 
 use crate::build::{self, Arch, Source};
@@ -141,6 +146,10 @@ trait Device: Send + Sync {
     /// The device's address for host memory, which stays mapped until `unmap`.
     fn map(&self, host: *mut u8, len: usize) -> Result<u64>;
     fn unmap(&self, host: *mut u8);
+    /// What real NICs need, for a device that is not the CPU.
+    fn rdma(&self) -> Option<&dyn rdma::Rdma> {
+        None
+    }
     /// How many blocks of this launch fit on the idle device at once.
     fn resident_blocks(&self, dispatch: &Dispatch) -> Result<u32>;
     fn start(self: Arc<Self>, dispatch: Dispatch) -> Result<Box<dyn Started>>;

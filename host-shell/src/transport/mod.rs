@@ -8,7 +8,7 @@ pub(crate) mod wire;
 pub(crate) use shared::SharedMemory;
 pub use soft::Fault;
 
-use crate::gpu::{Gpu, MappedMemory};
+use crate::gpu::{Gpu, Memory};
 use crate::job::Job;
 use crate::{Access, Config, Error, Rank, Region, Result};
 use std::fmt;
@@ -101,13 +101,18 @@ pub(crate) trait Transport: Send + Sync {
     /// The queue pair's parts, if it is connected.
     fn parts(&self, qp: QpId) -> Option<QpParts>;
 
+    /// `len` zeroed bytes, as near the kernels as this transport can reach.
+    fn alloc(&self, gpu: &Gpu, len: usize) -> Result<Memory> {
+        Memory::on_host(gpu, len)
+    }
+
     /// Registers `memory` as this rank's part of `region`, together with all ranks. Returns a record
     /// for each rank and NIC.
     fn register(
         &self,
         job: &Job,
         region: Region,
-        memory: &MappedMemory,
+        memory: &Arc<Memory>,
         access: Access,
     ) -> Result<Vec<RegionRecord>>;
 

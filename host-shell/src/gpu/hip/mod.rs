@@ -1,6 +1,7 @@
 //! AMD GPUs, through HIP's runtime.
 #![allow(unsafe_code)]
 
+mod rdma;
 mod sys;
 
 use super::driver::{Handle, Runtime};

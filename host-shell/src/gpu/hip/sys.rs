@@ -18,6 +18,7 @@ pub const HIP_DEVICE_ATTRIBUTE_WALL_CLOCK_RATE: c_int = 10017;
 
 pub const HIP_STREAM_NON_BLOCKING: c_uint = 1;
 pub const HIP_HOST_REGISTER_MAPPED: c_uint = 2;
+pub const HIP_DEVICE_MALLOC_UNCACHED: c_uint = 3;
 
 /// `hipDeviceProp_tR0600`, of which only the architecture's name is read.
 #[repr(C, align(8))]
@@ -32,7 +33,7 @@ macro_rules! api {
         #[allow(non_snake_case)]
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
-            _library: Library,
+            pub library: Library,
         }
 
         impl Api {
@@ -43,7 +44,7 @@ macro_rules! api {
                 unsafe {
                     Ok(Self {
                         $($name: *library.get(stringify!($name).as_bytes())?,)*
-                        _library: library,
+                        library,
                     })
                 }
             }

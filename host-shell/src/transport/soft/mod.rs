@@ -9,14 +9,14 @@ mod execute;
 mod fault;
 mod jitter;
 mod keys;
-mod port;
+pub(super) mod port;
 mod sender;
 
 pub use fault::Fault;
 
 use super::shared::Locator;
 use super::{Counts, NicFault, QpId, QpParts, SharedMemory, Transport, TransportKind};
-use crate::gpu::{Gpu, MappedMemory};
+use crate::gpu::{Gpu, MappedMemory, Memory};
 use crate::job::Job;
 use crate::sync::{AWAKE_TURNS, back_off, lock};
 use crate::{Access, Config, Error, Rank, Region, Result};
@@ -223,13 +223,16 @@ impl Transport for SoftNic {
         &self,
         job: &Job,
         region: Region,
-        memory: &MappedMemory,
+        memory: &Arc<Memory>,
         access: Access,
     ) -> Result<Vec<RegionRecord>> {
+        let unreachable =
+            || Error::Transport("the soft NIC cannot reach a GPU's own memory".into());
+        let host = memory.host().ok_or_else(unreachable)?;
         let mine = Registration {
-            memory: memory.host().locator()?,
+            memory: host.locator()?,
             address: Address(memory.address()),
-            len: memory.host().len() as u64,
+            len: host.len() as u64,
             salt: fastrand::u16(..).into(),
             access: access as u32,
         };
@@ -239,9 +242,7 @@ impl Transport for SoftNic {
         for (rank, theirs) in (0..).map(Rank).zip(all) {
             let needed = rank == job.rank() || self.peers.binary_search(&rank).is_ok();
             parts.push(Part {
-                memory: needed
-                    .then(|| open(job, rank, theirs.memory, memory.host()))
-                    .transpose()?,
+                memory: needed.then(|| open(job, rank, theirs.memory, host)).transpose()?,
                 address: theirs.address,
                 len: theirs.len,
                 access: Access::ALL

@@ -11,14 +11,14 @@ use wavebell_core::QpNumber;
 use wavebell_core::raw::{CqNumber, Depth, Position, Psn, Side};
 
 /// The path MTU of every soft queue pair.
-pub(super) const MTU: u32 = 4096;
+pub(crate) const MTU: u32 = 4096;
 /// What a doorbell holds until software first stores to it.
 const UNTOUCHED: u64 = u64::MAX;
 const LINE: usize = 128;
 
 /// Whether a rank's NIC answers. It is the first word of the segment.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Health {
+pub(crate) enum Health {
     Running = 0,
     Stalled = 1,
     Gone = 2,
@@ -41,7 +41,7 @@ mod at {
 
 /// The sizes of a segment's parts, on which all ranks agree.
 #[derive(Clone, Copy)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     pub wire: &'static dyn Wire,
     /// The send queue's, then the receive queue's.
     depths: [u32; 2],
@@ -82,7 +82,7 @@ impl Plan {
 
 /// One rank's queues.
 #[derive(Clone)]
-pub(super) struct Segment {
+pub(crate) struct Segment {
     pub memory: Arc<SharedMemory>,
     pub qps: usize,
 }
@@ -143,7 +143,7 @@ impl Segment {
 }
 
 /// One end of a connection.
-pub(super) struct Port {
+pub(crate) struct Port {
     pub segment: Segment,
     pub send: Queue,
     pub receive: Queue,
@@ -174,12 +174,12 @@ impl Port {
 }
 
 /// As if every earlier request had been one packet.
-pub(super) fn first_psn(start: u64) -> Psn {
+pub(crate) fn first_psn(start: u64) -> Psn {
     Psn(start as u32 & 0xff_ffff)
 }
 
 /// A work queue with its CQ, as offsets into the segment.
-pub(super) struct Queue {
+pub(crate) struct Queue {
     memory: Arc<SharedMemory>,
     pub wire: &'static dyn Wire,
     pub ring: Ring,
