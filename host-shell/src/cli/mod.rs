@@ -3,6 +3,8 @@
 mod build;
 mod decode;
 mod encode;
+mod grid;
+mod launch;
 mod options;
 mod problem;
 mod ranks;
@@ -28,6 +30,10 @@ enum Command {
     /// Run an example on several ranks, and verify it
     #[command(subcommand)]
     Run(run::Example),
+    /// Start a program as the ranks of a job on this host
+    Launch(launch::Arguments),
+    /// Map ranks onto a process grid, and check the map
+    Grid(grid::Arguments),
     /// Compile kernels for a GPU
     Build(build::Arguments),
     /// Show the bytes that requests must produce
@@ -39,6 +45,8 @@ enum Command {
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(example) => run::run(&example),
+        Command::Launch(arguments) => launch::run(&arguments),
+        Command::Grid(arguments) => grid::run(&arguments),
         Command::Build(arguments) => build::run(&arguments),
         Command::Encode(arguments) => encode::run(&arguments),
         Command::Decode(arguments) => decode::run(&arguments),

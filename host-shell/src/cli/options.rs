@@ -37,7 +37,7 @@ pub fn bytes(text: &str) -> Result<u64, String> {
     number::<u64>(digits)?.checked_mul(1 << shift).ok_or_else(|| "too large".into())
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+pub fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().map_err(|_| "not a number of seconds")?;
     Duration::try_from_secs_f64(seconds)
         .map_err(|_| "not a positive, finite number of seconds".into())

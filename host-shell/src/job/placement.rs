@@ -1,5 +1,6 @@
 //! Which ranks share a host.
 
+use super::{Options, Result};
 use crate::Rank;
 use std::collections::HashMap;
 use std::fmt;
@@ -47,6 +48,13 @@ impl Placement {
             hosts[host.index()].push(rank);
         }
         Self { seats, hosts }
+    }
+
+    /// The placement that [`Options::hosts`] gives: runs of consecutive ranks, as even as can be.
+    pub fn consecutive(ranks: u32, hosts: u32) -> Result<Self> {
+        let options = Options::default().with_hosts(hosts);
+        options.check(ranks, "as given")?;
+        Ok(Self::from_labels((0..ranks).map(|rank| options.played_host(Rank(rank), ranks))))
     }
 
     /// The number of ranks.

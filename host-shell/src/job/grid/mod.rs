@@ -28,11 +28,9 @@ pub use shape::{Direction, MAX_DIMENSIONS, Shape, Side};
 use super::error::require;
 use super::{Job, Placement, Result};
 use crate::Rank;
+use crate::limits::{MAX_NICS, MAX_QPS};
 use shape::Cell;
 use std::fmt;
-
-/// The most NICs of a host.
-pub const MAX_NICS: u32 = 64;
 
 /// How ranks are put into the grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,8 +112,8 @@ impl Grid {
     pub fn with_nics(mut self, nics: u32, qps: u32) -> Result<Self> {
         require!((1..=MAX_NICS).contains(&nics), "--nics must be from 1 to {MAX_NICS}, not {nics}");
         require!(
-            qps >= nics,
-            "--qps is {qps}, but {nics} NICs need at least as many QPs to each peer"
+            (nics..=MAX_QPS).contains(&qps),
+            "--qps must be from the number of NICs, {nics}, to {MAX_QPS}, not {qps}"
         );
         let face = |rank, direction| {
             Some((
@@ -123,13 +121,14 @@ impl Grid {
                 [rank, self.neighbour(rank, direction)?].map(|end| self.placement.host_of(end)),
             ))
         };
-        let mut faces: Vec<_> = self
-            .shape
-            .directions()
-            .flat_map(|direction| self.all_ranks().filter_map(move |rank| face(rank, direction)))
-            .collect();
-        // Those between hosts come first, and within each kind those of one axis, and so of one
-        // size, stay together.
+        let of_axis = |axis| {
+            self.all_ranks().flat_map(move |rank| {
+                [Side::Minus, Side::Plus].map(|side| face(rank, Direction { axis, side }))
+            })
+        };
+        let mut faces: Vec<_> = (0..self.shape.dimensions()).flat_map(of_axis).flatten().collect();
+        // Faces that stand together get different NICs. Those between hosts come first; within
+        // each kind those of one axis, and so of one size, stay together, as do a rank's two.
         faces.sort_by_key(|(_, [from, to])| from == to);
         let (indices, hosts): (Vec<_>, Vec<_>) = faces.into_iter().unzip();
         let chosen = balance::assign(&hosts, self.placement.host_count() as usize, nics as usize);

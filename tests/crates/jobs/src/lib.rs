@@ -28,9 +28,7 @@ pub fn side_by_side<I: Send, T: Send>(
 
 /// Bytes that differ with each of the arguments and with their position.
 pub fn block(from: u32, to: u32, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(u64::from(from) << 32 | u64::from(to)).fill(&mut bytes);
-    bytes
+    wavebell_test_support::noise(len, u64::from(from) << 32 | u64::from(to))
 }
 
 /// Runs every collective with blocks of `len` bytes, and asserts its result.

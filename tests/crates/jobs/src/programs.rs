@@ -1,9 +1,9 @@
 //! The launchers and other programs that the tests start.
 
 use serde_json::Value;
-use std::io::Write;
 use std::process::{Command, Output, Stdio};
 use std::{env, iter};
+use wavebell_test_support::{full, skip};
 
 /// A command line, which a launcher's own can be put before.
 pub type Words = Vec<String>;
@@ -20,14 +20,6 @@ pub fn command(launcher: &[String], program: &[&str]) -> Command {
     command
 }
 
-/// Says that the running test is skipped, past the harness's capture of its output.
-pub fn skip<T>(reason: &str) -> Option<T> {
-    let thread = std::thread::current();
-    let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("a test"));
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
-    None
-}
-
 /// `Some` if all these programs are installed. Otherwise the test is said to be skipped.
 pub fn installed(programs: &[&str]) -> Option<()> {
     let path = env::var_os("PATH").unwrap_or_default();
@@ -35,7 +27,10 @@ pub fn installed(programs: &[&str]) -> Option<()> {
         .iter()
         .find(|program| !env::split_paths(&path).any(|folder| folder.join(program).is_file()))
     {
-        Some(missing) => skip(&format!("{missing} is not installed")),
+        Some(missing) => {
+            skip(format_args!("{missing} is not installed"));
+            None
+        }
         None => Some(()),
     }
 }
@@ -61,9 +56,7 @@ pub fn mpirun(ranks: u32) -> Option<Words> {
 
 /// PyTorch's launcher, for `ranks` ranks on this host. It belongs to the full suite.
 pub fn torchrun(ranks: u32) -> Option<Words> {
-    if env::var("WAVEBELL_FULL").as_deref() != Ok("1") {
-        return skip("torchrun is part of the full suite (WAVEBELL_FULL=1)");
-    }
+    full().then_some(())?;
     installed(&["torchrun"]).map(|()| {
         words(&format!(
             "torchrun --standalone --local-addr 127.0.0.1 --no-python --nproc-per-node {ranks}"
@@ -87,7 +80,8 @@ fn in_private_network(wrappers: &[&str], script: &str) -> Option<Words> {
     let probe =
         "--net --mount --uts --pid --fork --mount-proc ip link add eth0 type veth peer name eth1";
     if !Command::new("unshare").args(words(probe)).output().unwrap().status.success() {
-        return skip("this user may not make network namespaces");
+        skip("this user may not make network namespaces");
+        return None;
     }
     let scripts = iter::once(&"two-hosts")
         .chain(wrappers)
@@ -95,8 +89,8 @@ fn in_private_network(wrappers: &[&str], script: &str) -> Option<Words> {
     Some(scripts.chain(["sh", "-ec", script, "sh"].map(String::from)).collect())
 }
 
-/// The lines of `text` that are JSON objects.
-pub fn json_lines(text: &[u8]) -> Vec<Value> {
+/// The lines of `text` that are JSON objects, without what a launcher says in between.
+pub fn json_objects(text: &[u8]) -> Vec<Value> {
     String::from_utf8_lossy(text)
         .lines()
         .filter(|line| line.starts_with('{'))
@@ -111,4 +105,10 @@ pub fn expect_status(output: Output, status: i32) -> Output {
         [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     assert_eq!(output.status.code(), Some(status), "{stdout}\n{stderr}");
     output
+}
+
+/// `wavebell launch`, for `ranks` ranks.
+pub fn wavebell_launch(ranks: u32) -> Words {
+    let program = wavebell_test_support::program().to_str().unwrap().to_owned();
+    iter::once(program).chain(words(&format!("launch -n {ranks} --"))).collect()
 }

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 use wavebell::Rank;
 use wavebell::job::{Launch, Outcome};
-use wavebell_job_tests::programs::json_lines;
+use wavebell_job_tests::programs::json_objects;
 
 /// Longer than any test: no rank is ended by the launcher.
 const LONG: Duration = Duration::from_secs(600);
@@ -22,7 +22,7 @@ fn script(ranks: u32, script: &str) -> Launch {
 }
 
 fn line(outcome: &Outcome, rank: u32) -> Value {
-    json_lines(outcome.stdout(Rank(rank)))
+    json_objects(outcome.stdout(Rank(rank)))
         .pop()
         .unwrap_or_else(|| panic!("rank {rank} said nothing: {outcome:?}"))
 }

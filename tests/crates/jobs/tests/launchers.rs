@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use std::net::TcpListener;
 use std::process::Output;
 use wavebell_job_tests::programs::{
-    Words, command, expect_status, hydra, json_lines, mpirun, slurm, torchrun, two_hosts, words,
+    Words, command, expect_status, hydra, json_objects, mpirun, slurm, torchrun, two_hosts, words,
 };
 use wavebell_job_tests::side_by_side;
 
@@ -19,7 +19,7 @@ fn run(launcher: &[String]) -> Output {
 fn assert_ran(outputs: impl IntoIterator<Item = Output>, hosts: &[u32]) {
     let mut lines: Vec<Value> = outputs
         .into_iter()
-        .flat_map(|output| json_lines(&expect_status(output, 0).stdout))
+        .flat_map(|output| json_objects(&expect_status(output, 0).stdout))
         .collect();
     lines.sort_by_key(|line| line["rank"].as_u64());
     assert_eq!(lines.len(), hosts.len(), "{lines:?}");
@@ -48,7 +48,7 @@ fn assert_runs(launcher: Option<Words>, hosts: &[u32]) {
 
 #[test]
 fn with_no_launcher_a_job_has_one_rank_and_no_socket() {
-    let line = &json_lines(&expect_status(run(&[]), 0).stdout)[0];
+    let line = &json_objects(&expect_status(run(&[]), 0).stdout)[0];
     assert_eq!(
         [&line["size"], &line["launched"], &line["connections"]],
         [&json!(1), &json!(false), &json!(0)]
@@ -105,7 +105,7 @@ fn a_batch_script_is_not_a_rank() {
     else {
         return;
     };
-    assert_eq!(json_lines(&expect_status(run(&cluster), 0).stdout)[0]["launched"], false);
+    assert_eq!(json_objects(&expect_status(run(&cluster), 0).stdout)[0]["launched"], false);
 }
 
 /// Runs `program` as three ranks under torchrun's variables, while `MASTER_PORT` is taken.
@@ -128,7 +128,7 @@ fn torchruns_variables_suffice_and_its_port_is_left_alone() {
 #[test]
 fn programs_in_a_script_meet_on_one_port_in_turn() {
     for output in as_under_torchrun(&["sh", "-ec", r#"for i in 1 2 3 4 5; do "$0"; done"#, RANK]) {
-        assert_eq!(json_lines(&expect_status(output, 0).stdout).len(), 5);
+        assert_eq!(json_objects(&expect_status(output, 0).stdout).len(), 5);
     }
 }
 
@@ -160,7 +160,7 @@ fn a_rank_that_never_joins_is_named_under_hydra_and_mpirun() {
                 .env("TEST_ABSENCE_MS", "9000")
                 .output()
                 .unwrap();
-            let errors = json_lines(&output.stdout);
+            let errors = json_objects(&output.stdout);
             assert!(!output.status.success() && !errors.is_empty(), "{output:?}");
             assert!(errors.iter().all(|error| error["blamed"] == absent), "{errors:?}");
         });
@@ -172,7 +172,7 @@ fn a_number_of_ranks_that_disagrees_with_the_launcher_is_a_usage_error() {
     for launcher in [hydra(2), mpirun(2)].into_iter().flatten() {
         let output =
             expect_status(command(&launcher, &[RANK]).env("TEST_RANKS", "3").output().unwrap(), 2);
-        let error = json_lines(&output.stdout)[0]["error"].to_string();
+        let error = json_objects(&output.stdout)[0]["error"].to_string();
         assert!(error.contains("--ranks is 3") && error.contains("size is 2"), "{error}");
     }
 }
@@ -184,7 +184,7 @@ fn a_missing_libpmix_is_reported_with_the_remedy() {
         .env("WAVEBELL_PMIX_LIBRARY", "/nonexistent/libpmix.so")
         .output()
         .unwrap();
-    let error = json_lines(&expect_status(output, 1).stdout)[0]["error"].to_string();
+    let error = json_objects(&expect_status(output, 1).stdout)[0]["error"].to_string();
     assert!(
         error.contains("/nonexistent/libpmix.so") && error.contains("WAVEBELL_PMIX_LIBRARY"),
         "{error}"
@@ -231,7 +231,7 @@ fn half_set_or_contradictory_variables_are_named() {
         (&format!("{step} SLURM_PROCID=0 SLURM_STEP_NODELIST=a["), "SLURM_STEP_NODELIST"),
     ] {
         let error =
-            json_lines(&expect_status(run_with(variables), 2).stdout)[0]["error"].to_string();
+            json_objects(&expect_status(run_with(variables), 2).stdout)[0]["error"].to_string();
         assert!(named.split(' ').all(|name| error.contains(name)), "{variables}: {error}");
     }
 }
@@ -245,7 +245,7 @@ fn a_shell_within_an_allocation_is_not_a_rank() {
         "MASTER_ADDR=a MASTER_PORT=1",
     ] {
         assert_eq!(
-            json_lines(&expect_status(run_with(variables), 0).stdout)[0]["launched"],
+            json_objects(&expect_status(run_with(variables), 0).stdout)[0]["launched"],
             false,
             "{variables}"
         );
@@ -259,7 +259,7 @@ fn a_taken_port_is_reported_with_the_remedy() {
     let output = run_with(&format!(
         "RANK=0 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=1 WAVEBELL_PORT={port}"
     ));
-    let error = json_lines(&expect_status(output, 2).stdout)[0]["error"].to_string();
+    let error = json_objects(&expect_status(output, 2).stdout)[0]["error"].to_string();
     assert!(
         error.contains(&format!("port {port} is taken")) && error.contains("WAVEBELL_PORT"),
         "{error}"
@@ -273,5 +273,5 @@ fn a_rank_0_that_never_starts_is_named() {
     else {
         return;
     };
-    assert_eq!(json_lines(&expect_status(run(&network), 1).stdout)[0]["blamed"], 0);
+    assert_eq!(json_objects(&expect_status(run(&network), 1).stdout)[0]["blamed"], 0);
 }
