@@ -53,7 +53,10 @@ pub unsafe fn enter<K: Kernel, N: Nic>(parameters: &Parameters, thread: Thread<'
     // SAFETY: both lie within the words, and any bytes are valid for them. Plain reads at fixed
     // offsets leave no copy of the words in a GPU's scratch memory.
     let (record, args) = unsafe {
-        (start.cast::<NetRecord>().read(), start.byte_add(offset).cast::<K::Args>().read_unaligned())
+        (
+            start.cast::<NetRecord>().read(),
+            start.byte_add(offset).cast::<K::Args>().read_unaligned(),
+        )
     };
     // SAFETY: the caller's promise.
     let net = unsafe { Net::<N>::new(record, thread) };

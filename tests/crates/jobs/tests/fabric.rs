@@ -103,7 +103,7 @@ fn queues_to_the_grids_neighbours_alone_carry_every_direction() {
                 Shape::new(1, 1),
                 Greeting { word: word.region(), to: Rank(stranger), from: me, qp: 0 },
             );
-            assert!(refused.unwrap_err().to_string().contains("not connected"));
+            assert!(refused.unwrap_err().to_string().contains("no such queue pair"));
         });
     }
 }
