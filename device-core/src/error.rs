@@ -78,6 +78,11 @@ numbered! {
         NoSuchQp = "there is no such queue pair",
         NoSuchRegion = "there is no such buffer",
         ForeignTicket = "the ticket is from another queue pair",
+        NoScratch = "the call needs a heap, with scratch memory for every thread of the launch",
+        NotAMember = "the rank is not of the team",
+        OverCapacity = "there are more items than there is capacity for",
+        NoSuchExpert = "there is no such expert",
+        OutOfOrder = "the halves of dispatch and combine were not called in order",
     }
 }
 

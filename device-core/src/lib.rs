@@ -33,7 +33,11 @@ mod net;
 mod nic;
 mod queue;
 mod request;
+mod scope;
+mod shmem;
 mod span;
+mod sym;
+mod view;
 
 pub use arch::{Word, global_ptr};
 pub use error::{Error, ErrorKind, Refusal, Result, Wait};
@@ -44,7 +48,11 @@ pub use net::Net;
 pub use nic::{Bnxt, Family, Ionic, Mlx5, Nic, Status};
 pub use queue::{Owned, Qp, Received, Shared, Sharing, Signal, Ticket, WorkRing};
 pub use request::{MAX_MESSAGE, Masked, Request};
+pub use scope::{Items, Scope};
+pub use shmem::{Atomic, AtomicWord, Compare, Peer};
 pub use span::{Local, Remote, Span};
+pub use sym::Sym;
+pub use view::View;
 
 /// What the host library and the [`kernel!`] macro share with this crate. It changes with any
 /// release, so the two crates go together at one version.
@@ -56,7 +64,7 @@ pub mod raw {
     pub use crate::ids::{CqNumber, Position, Psn};
     pub use crate::kernel::{Parameters, enter};
     pub use crate::memory::RegionRecord;
-    pub use crate::net::NetRecord;
+    pub use crate::net::{NetRecord, Paths};
     pub use crate::nic::{
         Bell, Completion, CqeBytes, Depth, Entry, Format, NonCompletion, Place, Side, Wqe,
     };

@@ -23,6 +23,8 @@ pub struct RegionRecord {
     pub local_key: LocalKey,
     /// The key for the owner's peers.
     pub remote_key: RemoteKey,
+    /// Its address in this rank's kernels, if it is peer memory, or else 0.
+    pub mapped: u64,
 }
 
 /// This rank's bytes of a [`Region`].

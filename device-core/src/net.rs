@@ -33,15 +33,31 @@ pub struct NetRecord {
     pub blocks: u32,
     /// The threads in each block.
     pub threads: u32,
-    /// Zero.
-    pub reserved: u32,
+    /// The heap's scratch region plus 1, or 0 if there is none.
+    pub scratch: u16,
+    /// How one-sided calls travel.
+    pub paths: Paths,
+}
+
+/// How one-sided calls travel. It is the same on every rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Paths(u16);
+
+impl Paths {
+    /// All go through the queues.
+    pub const QUEUES: Self = Self(0);
+    /// Atomics go through the queues, and the rest through peer memory where there is any.
+    pub const MIXED: Self = Self(1);
+    /// All go through peer memory.
+    pub const MEMORY: Self = Self(2);
 }
 
 /// What each thread of a kernel is given: its place in the job and in the launch, and the way to
 /// its queue pairs and buffers.
 #[derive(Clone, Copy)]
 pub struct Net<'k, N> {
-    record: NetRecord,
+    pub(crate) record: NetRecord,
     pub(crate) thread: Thread<'k>,
     nic: PhantomData<N>,
 }

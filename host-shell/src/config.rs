@@ -32,6 +32,9 @@ pub struct Config {
     /// The ranks to connect to, besides those that name this one. By default it is all of them,
     /// this one too.
     pub peers: Option<Vec<Rank>>,
+    /// Whether one-sided calls between the ranks of a host are loads and stores in each other's
+    /// memory, rather than requests. The default is no.
+    pub peer_memory: bool,
     /// How long a kernel's wait may pass without progress. The default is 10 s.
     pub timeout: Duration,
     /// Starts the soft NIC's queues as if this many requests had completed.
@@ -49,6 +52,7 @@ impl Default for Config {
             qps: 1,
             nics: 1,
             peers: None,
+            peer_memory: false,
             timeout: Duration::from_secs(10),
             start_index: 0,
             faults: Vec::new(),
@@ -128,13 +132,14 @@ impl Config {
     }
 
     /// The settings on which all ranks must agree.
-    pub(crate) fn common(&self) -> [(&'static str, u64); 6] {
+    pub(crate) fn common(&self) -> [(&'static str, u64); 7] {
         [
             ("nic", self.nic as u64),
             ("queue-depth", self.send_ring().0.into()),
             ("receive-depth", self.receive_ring().0.into()),
             ("qps", self.qps.into()),
             ("nics", self.nics.into()),
+            ("peer-memory", self.peer_memory.into()),
             ("start-index", self.start_index),
         ]
     }

@@ -41,7 +41,9 @@ mod transport;
 
 pub use config::Config;
 pub use error::{Error, Result};
-pub use fabric::{Access, Buffer, Fabric, Failure, Running, run_threads};
+pub use fabric::{Access, Buffer, Fabric, Failure, Heap, Running, Symmetric, run_threads};
 pub use gpu::{Code, Gpu, GpuKind, Shape};
 pub use transport::{Counts, Fault, TransportKind};
-pub use wavebell_core::{Family, Kernel, Net, Nic, Rank, Region, Signal, Status, kernel};
+pub use wavebell_core::{
+    Family, Kernel, Net, Nic, Rank, Region, Scope, Signal, Status, Sym, kernel,
+};

@@ -29,6 +29,7 @@ pub mod cpu;
 mod lanes;
 #[cfg(target_arch = "nvptx64")]
 mod nvptx;
+mod system;
 
 #[cfg(target_arch = "amdgpu")]
 use amdgpu as machine;
@@ -43,6 +44,7 @@ pub use machine::{
     order_system, release_to_nic, release_to_publisher, store_record, store_register, store_slot,
     store_slot_system, uniform,
 };
+pub use system::SystemWord;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

@@ -89,6 +89,9 @@ pub struct JobOptions {
     /// Soft NICs on each host, each with its own keys
     #[arg(long, value_name = "N", default_value = "1", value_parser = number::<u32>)]
     pub nics: u32,
+    /// Between the ranks of a host, load and store each other's memory instead of using the queues
+    #[arg(long)]
+    pub peer_memory: bool,
     /// Take GPU code from what `wavebell build` wrote here, instead of building it
     #[arg(long, value_name = "DIR")]
     pub code: Option<PathBuf>,
@@ -111,6 +114,7 @@ impl JobOptions {
         config.queue_depth = self.queue_depth.unwrap_or(config.queue_depth);
         config.qps = self.qps.unwrap_or(self.nics);
         config.nics = self.nics;
+        config.peer_memory = self.peer_memory;
         config.timeout = self.timeout.unwrap_or(config.timeout);
         config.start_index = self.start_index;
         config.faults.clone_from(&self.fault);

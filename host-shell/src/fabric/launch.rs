@@ -38,7 +38,8 @@ impl Fabric {
             regions: self.regions.count(),
             blocks: shape.blocks,
             threads: shape.threads,
-            reserved: 0,
+            scratch: self.heap.scratch(),
+            paths: self.peer_memory.paths(),
         };
         let run = self.gpu.start(Dispatch {
             symbol: format!("{}_{}", K::NAME, self.config.nic),

@@ -2,12 +2,15 @@
 
 mod buffer;
 mod failure;
+mod heap;
 mod launch;
+mod peers;
 mod queues;
 mod regions;
 
 pub use buffer::{Access, Buffer};
 pub use failure::Failure;
+pub use heap::{Heap, Symmetric};
 pub use launch::Running;
 
 use crate::gpu::{DeviceMemory, Gpu, Memory};
@@ -15,6 +18,8 @@ use crate::job::Job;
 use crate::limits::{self, MAX_BUFFER_BYTES};
 use crate::transport::{self, Counts, Transport, TransportKind};
 use crate::{Config, Error, Rank, Region, Result};
+use heap::HeapState;
+use peers::PeerMemory;
 use queues::Queues;
 use regions::Regions;
 use std::fmt;
@@ -32,6 +37,8 @@ pub struct Fabric {
     transport: Arc<dyn Transport>,
     queues: Queues,
     regions: Regions,
+    heap: HeapState,
+    peer_memory: PeerMemory,
     _sink: Arc<Memory>,
     /// The first error that a thread of the launch returned.
     status: DeviceMemory,
@@ -73,7 +80,9 @@ impl Fabric {
         let job = job.into();
         config.check(job.size())?;
         agree(&job, &config.common())?;
-        let transport = transport::connect(&job, gpu, config, &peers(&job, config)?)?;
+        let peers = peers(&job, config)?;
+        let transport = transport::connect(&job, gpu, config, &peers)?;
+        let peer_memory = PeerMemory::new(&job, gpu, config, &peers)?;
         let sink = Arc::new(transport.alloc(gpu, 8)?);
         let sinks = transport.register(&job, SINK, &sink, Access::Full)?;
         let queues = Queues::new(gpu, config, &*transport, job.rank(), &sinks)?;
@@ -83,6 +92,8 @@ impl Fabric {
             transport,
             queues,
             regions: Regions::new(sinks.len()),
+            heap: HeapState::default(),
+            peer_memory,
             _sink: sink,
             status,
             config: config.clone(),
@@ -135,7 +146,6 @@ impl Fabric {
 
     /// [`Self::alloc`], with limits on what NICs may do with this rank's part.
     pub fn alloc_with(&mut self, len: u64, access: Access) -> Result<Buffer> {
-        let region = self.regions.vacancy()?;
         // Too large a request is too large for the machine too, and so is refused on every rank.
         limits::check_memory(&self.job, "size", "buffers", len.min(MAX_BUFFER_BYTES))?;
         if len > MAX_BUFFER_BYTES {
@@ -144,8 +154,20 @@ impl Fabric {
                 format!("a buffer has at most {MAX_BUFFER_BYTES} bytes"),
             ));
         }
-        let memory = Arc::new(self.transport.alloc(&self.gpu, len as usize)?);
-        let records = self.transport.register(&self.job, region, &memory, access)?;
+        let memory = match self.config.peer_memory {
+            true => Memory::on_host(&self.gpu, len as usize)?,
+            false => self.transport.alloc(&self.gpu, len as usize)?,
+        };
+        self.adopt(memory, access)
+    }
+
+    /// Registers `memory` as a buffer, together with all ranks.
+    fn adopt(&mut self, memory: Memory, access: Access) -> Result<Buffer> {
+        let (region, memory) = (self.regions.vacancy()?, Arc::new(memory));
+        let mut records = self.transport.register(&self.job, region, &memory, access)?;
+        let shared = (access == Access::Full).then_some(&*memory);
+        let mapped = self.peer_memory.map(&self.job, &self.gpu, region, shared, &mut records);
+        mapped.inspect_err(|_| self.transport.deregister(region))?;
         self.regions.set(region, Some((Arc::clone(&memory), records)));
         // Nobody frees or leaves while another rank is still opening its memory.
         self.job.barrier()?;
@@ -160,6 +182,7 @@ impl Fabric {
         self.transport.settle();
         agree(&self.job, &[("buffer", buffer.region.0)])?;
         self.transport.deregister(buffer.region);
+        self.peer_memory.unmap(buffer.region);
         self.regions.set(buffer.region, None);
         Ok(())
     }

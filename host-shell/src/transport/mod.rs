@@ -5,7 +5,7 @@ mod shared;
 mod soft;
 pub(crate) mod wire;
 
-pub(crate) use shared::SharedMemory;
+pub(crate) use shared::{Locator, SharedMemory};
 pub use soft::Fault;
 
 use crate::gpu::{Gpu, Memory};

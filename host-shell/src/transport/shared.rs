@@ -53,6 +53,18 @@ impl SharedMemory {
         create().map_err(Error::os("allocate shared memory"))
     }
 
+    /// All of a file of the caller's.
+    pub fn of_file(file: File) -> Result<Self> {
+        let refuse = |why: String| Error::setting("file", why);
+        let map = MmapRaw::map_raw(&file).map_err(|error| {
+            refuse(format!("it cannot be mapped for reading and writing: {error}"))
+        })?;
+        match map.len() {
+            0 => Err(refuse("it is empty".into())),
+            len => Ok(Self { map, len, file: Some(file), owned: true }),
+        }
+    }
+
     pub fn locator(&self) -> Result<Locator> {
         let file = self.file.as_ref().expect("only the owner hands out its memory");
         Ok(Locator {
@@ -135,8 +147,8 @@ impl SharedMemory {
     /// `from` has `len` readable bytes.
     unsafe fn copy_in(&self, offset: usize, from: *const u8, len: usize) {
         let to = self.at(offset, len);
-        // SAFETY: the slice only goes to the operating system.
         let by_call = |file: &File| {
+            // SAFETY: the slice only goes to the operating system.
             file.write_all_at(unsafe { std::slice::from_raw_parts(from, len) }, offset as u64)
         };
         if self.by_call(len).is_none_or(|file| by_call(file).is_err()) {

@@ -31,6 +31,7 @@ impl Part {
             len: self.len,
             local_key: LocalKey(self.key(region, nic, false)),
             remote_key: RemoteKey(self.key(region, nic, true)),
+            mapped: 0,
         }
     }
 }

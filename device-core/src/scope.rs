@@ -1,0 +1,93 @@
+//! The threads that make one call together.
+
+use crate::{Net, Nic};
+
+/// Which threads make a call together. All of them must reach it, with the same arguments.
+///
+/// A constant scope costs nothing at run time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The calling thread alone.
+    Thread,
+    /// All threads of its wave.
+    Wave,
+    /// All threads of its block.
+    Block,
+}
+
+/// One thread's part of the numbers below some count, from [`Scope::items`].
+#[derive(Clone, Debug)]
+pub struct Items {
+    next: u64,
+    end: u64,
+    step: u64,
+}
+
+impl Items {
+    /// Neighbouring threads of a GPU take neighbouring items, so that their accesses coalesce. Each
+    /// thread of the CPU takes one run, so that they share no cache lines.
+    #[inline(always)]
+    pub(crate) fn new(index: u32, size: u32, count: u64) -> Self {
+        let (index, size) = (u64::from(index), u64::from(size).max(1));
+        if cfg!(any(target_arch = "amdgpu", target_arch = "nvptx64")) {
+            return Self { next: index, end: count, step: size };
+        }
+        let run = count.div_ceil(size);
+        Self { next: index * run, end: count.min((index + 1).saturating_mul(run)), step: 1 }
+    }
+}
+
+impl Iterator for Items {
+    type Item = u64;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<u64> {
+        let item = self.next;
+        self.next = item.wrapping_add(self.step);
+        if item < self.end { Some(item) } else { None }
+    }
+}
+
+impl Scope {
+    /// The calling thread's index among the scope's.
+    #[inline(always)]
+    pub fn index<N: Nic>(self, net: &Net<'_, N>) -> u32 {
+        match self {
+            Self::Thread => 0,
+            Self::Wave => net.lane(),
+            Self::Block => net.thread(),
+        }
+    }
+
+    /// How many threads there are. A block's last wave may be short.
+    #[inline(always)]
+    pub fn size<N: Nic>(self, net: &Net<'_, N>) -> u32 {
+        match self {
+            Self::Thread => 1,
+            Self::Wave => net.wave_width().min(net.threads() - (net.thread() - net.lane())),
+            Self::Block => net.threads(),
+        }
+    }
+
+    /// Waits for all the threads, and orders their earlier accesses before what any does next.
+    #[inline(always)]
+    pub fn sync<N: Nic>(self, net: &Net<'_, N>) {
+        match self {
+            Self::Thread => {}
+            Self::Wave => net.thread.sync(wave_mask(net)),
+            Self::Block => net.sync_block(),
+        }
+    }
+
+    /// Deals the numbers below `count` out to the threads, in the way that suits the machine.
+    #[inline(always)]
+    pub fn items<N: Nic>(self, net: &Net<'_, N>, count: u64) -> Items {
+        Items::new(self.index(net), self.size(net), count)
+    }
+}
+
+/// The lanes of the caller's wave.
+#[inline(always)]
+pub(crate) fn wave_mask<N: Nic>(net: &Net<'_, N>) -> u64 {
+    u64::MAX.wrapping_shr(64u32.wrapping_sub(Scope::Wave.size(net)))
+}

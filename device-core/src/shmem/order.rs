@@ -1,0 +1,73 @@
+//! Ordering and completion.
+
+use super::Peer;
+use crate::net::Paths;
+use crate::{Error, ErrorKind, Local, Net, Nic, Rank, Refusal, Request, Result, Scope, arch};
+
+impl<N: Nic> Peer<'_, N> {
+    /// Makes the caller's earlier calls to this peer, on this queue pair, take effect there before
+    /// its later ones. Without peer memory it waits for nothing.
+    #[inline(always)]
+    pub fn fence(&self) -> Result<()> {
+        if self.net.record.paths != Paths::QUEUES {
+            // Later stores would overtake what is still in the queue.
+            return self.quiet();
+        }
+        self.scope.lead(
+            &self.net,
+            #[inline(always)]
+            || {
+                // A queue pair keeps writes in order. What follows a read or an atomic may pass
+                // it, but not an empty write that is held back for it.
+                let (sink, peer_sink) = (self.sink(), self.peer_sink());
+                let nothing = Local::new(sink.address(), 0, sink.key());
+                self.qp.post_deferred(Request::write(peer_sink, nothing).fenced())
+            },
+        )
+    }
+
+    /// Waits until the caller's earlier calls to this peer, on this queue pair, are complete: puts
+    /// have arrived, what was fetched is visible, and no array is borrowed.
+    #[inline(always)]
+    pub fn quiet(&self) -> Result<()> {
+        self.scope.lead(
+            &self.net,
+            #[inline(always)]
+            || {
+                release_stores(&self.net);
+                self.qp.quiet()
+            },
+        )
+    }
+}
+
+#[inline(always)]
+fn release_stores<N: Nic>(net: &Net<'_, N>) {
+    if net.record.paths != Paths::QUEUES {
+        // The scope's stores to mapped peers come before whatever it does next, for all ranks.
+        arch::release_to_nic();
+    }
+}
+
+impl<N: Nic> Net<'_, N> {
+    /// [`Peer::quiet`] for every connected peer and queue pair. The threads of `scope` share them
+    /// out. A failed one does not keep the others from being waited for.
+    #[inline(always)]
+    pub fn quiet(&self, scope: Scope) -> Result<()> {
+        scope.sync(self);
+        release_stores(self);
+        let (qps, mut result) = (self.qps().max(1), Ok(()));
+        for number in scope.items(self, (self.ranks() * qps).into()) {
+            let (rank, index) = (Rank(number as u32 / qps), number as u32 % qps);
+            let unconnected = Error::on_qp(ErrorKind::Refused(Refusal::NoSuchQp), rank, index);
+            let done = match self.qp(rank, index) {
+                Ok(qp) => qp.quiet(),
+                Err(error) => Err(error),
+            };
+            if done != Err(unconnected) {
+                result = result.and(done);
+            }
+        }
+        scope.agree(self, result)
+    }
+}

@@ -1,0 +1,135 @@
+//! Puts and gets.
+
+use super::{Peer, first_word, together};
+use crate::arch::{self, Word};
+use crate::{MAX_MESSAGE, Nic, Refusal, Request, Result, Sym, View};
+use bytemuck::Pod;
+
+impl<'k, N: Nic> Peer<'k, N> {
+    /// A copy by all threads of the scope, within the limits of a request.
+    #[inline(always)]
+    pub(super) fn copy<T: Pod>(&self, to: View<'k, T>, from: View<'k, T>) -> Result<()> {
+        if from.bytes().len() > MAX_MESSAGE {
+            return Err(Refusal::TooLong.into());
+        }
+        // Any thread may have stored the source, and any may use either array next.
+        self.scope.sync(&self.net);
+        to.copy_from(&self.net, self.scope, from)?;
+        self.scope.sync(&self.net);
+        Ok(())
+    }
+
+    /// Posts `request` and waits for it.
+    #[inline(always)]
+    pub(super) fn complete(&self, request: Request) -> Result<()> {
+        self.qp.wait(self.qp.post_signaled(request)?)
+    }
+
+    /// Starts to copy all of this rank's `from` to the start of the peer's `to`.
+    #[inline(always)]
+    pub fn put_nbi<T: Pod>(&self, to: Sym<T>, from: Sym<T>) -> Result<()> {
+        if let Some(to) = self.view(to)? {
+            return self.copy(to, self.net.view(from)?);
+        }
+        self.scope.lead(
+            &self.net,
+            #[inline(always)]
+            || self.qp.put(self.remote(to)?, self.local(from)?),
+        )
+    }
+
+    /// Copies all of this rank's `from` to the start of the peer's `to`. When it returns, `from`
+    /// may be changed; only a [`quiet`](Self::quiet) says that the data has arrived.
+    #[inline(always)]
+    pub fn put<T: Pod>(&self, to: Sym<T>, from: Sym<T>) -> Result<()> {
+        if let Some(to) = self.view(to)? {
+            return self.copy(to, self.net.view(from)?);
+        }
+        self.scope.lead(
+            &self.net,
+            #[inline(always)]
+            || self.complete(Request::write(self.remote(to)?, self.local(from)?)),
+        )
+    }
+
+    #[inline(always)]
+    fn fetch<T: Pod>(&self, to: Sym<T>, from: Sym<T>, blocking: bool) -> Result<()> {
+        if let Some(from) = self.view(from)? {
+            // These loads must not be served from lines that an earlier get left in a cache.
+            arch::acquire_from_nic();
+            return self.copy(self.net.view(to)?, from);
+        }
+        self.scope.lead(
+            &self.net,
+            #[inline(always)]
+            || {
+                let (to, from) = (self.local(to)?, self.remote(from)?);
+                if blocking {
+                    self.complete(Request::read(to, from))
+                } else {
+                    self.qp.get(to, from)
+                }
+            },
+        )
+    }
+
+    /// Starts to copy all of the peer's `from` to the start of this rank's `to`.
+    #[inline(always)]
+    pub fn get_nbi<T: Pod>(&self, to: Sym<T>, from: Sym<T>) -> Result<()> {
+        self.fetch(to, from, false)
+    }
+
+    /// Copies all of the peer's `from` to the start of this rank's `to`.
+    #[inline(always)]
+    pub fn get<T: Pod>(&self, to: Sym<T>, from: Sym<T>) -> Result<()> {
+        self.fetch(to, from, true)
+    }
+
+    /// Puts `value`, of at most 16 bytes, which travels in the request itself. It borrows nothing
+    /// and does not block. OpenSHMEM calls it `p`.
+    #[inline(always)]
+    pub fn put_value<T: Pod>(&self, to: Sym<T>, value: T) -> Result<()> {
+        const { assert!(size_of::<T>() <= 16, "an immediate value has at most 16 bytes") };
+        self.scope.lead(
+            &self.net,
+            #[inline(always)]
+            || match self.view(to)? {
+                Some(to) => to.store(0, value),
+                None => self.qp.post(Request::write_inline(self.remote(to)?, bytes_of(&value))),
+            },
+        )
+    }
+
+    /// The peer's word. OpenSHMEM calls it `g`. It needs a heap.
+    #[inline(always)]
+    pub fn get_value<T: Word + Pod + Into<u64> + TryFrom<u64>>(&self, from: Sym<T>) -> Result<T> {
+        let bits = self.scope.lead_for(
+            &self.net,
+            #[inline(always)]
+            || {
+                let (from, landing) = (first_word(from)?, together::landing(&self.net)?);
+                let arrived = match self.view(from)? {
+                    Some(from) => {
+                        // The load must not be served from a line that an earlier one left.
+                        arch::acquire_from_nic();
+                        from
+                    }
+                    None => {
+                        self.complete(Request::read(self.local(landing)?, self.remote(from)?))?;
+                        self.net.view(landing.cast())?
+                    }
+                };
+                Ok(arrived.load(0)?.into())
+            },
+        )?;
+        Ok(T::try_from(bits).unwrap_or(T::zeroed()))
+    }
+}
+
+/// Unlike bytemuck's, this has no check that would keep the value in a GPU's scratch memory.
+#[allow(unsafe_code)]
+#[inline(always)]
+fn bytes_of<T: Pod>(value: &T) -> &[u8] {
+    // SAFETY: every byte of a `Pod` is initialised.
+    unsafe { core::slice::from_raw_parts((&raw const *value).cast(), size_of::<T>()) }
+}

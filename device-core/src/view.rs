@@ -1,0 +1,206 @@
+//! Symmetric memory that a kernel can load and store.
+#![allow(unsafe_code)]
+
+use crate::arch::{self, Slot};
+use crate::sym::size;
+use crate::{Net, Nic, Refusal, Result, Scope, Sym};
+use bytemuck::Pod;
+use core::marker::PhantomData;
+use core::ops::Range;
+
+/// One rank's array of a [`Sym`], from [`Net::view`] or [`Peer::view`](crate::Peer::view).
+///
+/// Loads and stores are plain. As with any memory of a GPU, an item that another thread or a peer
+/// may be storing meanwhile has no defined value.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'k, T> {
+    address: u64,
+    len: u64,
+    launch: PhantomData<(&'k (), T)>,
+}
+
+impl<'k, N: Nic> Net<'k, N> {
+    /// This rank's array of `sym`.
+    #[inline(always)]
+    pub fn view<T: Pod>(&self, sym: Sym<T>) -> Result<View<'k, T>> {
+        // SAFETY: the rank and the NIC exist, and the host keeps its buffers through a launch.
+        unsafe {
+            let record = self.region(sym.region(), self.rank(), 0)?;
+            View::within(record.address.0, record.len, sym)
+        }
+    }
+}
+
+impl<'k, T: Pod> View<'k, T> {
+    /// # Safety
+    /// The kernel may use the `len` bytes at `address` for `'k`.
+    #[inline(always)]
+    pub(crate) unsafe fn within(address: u64, len: u64, sym: Sym<T>) -> Result<Self> {
+        let buffer = View::<u8> { address, len, launch: PhantomData };
+        buffer.slice(sym.byte_range())?.cast()
+    }
+
+    /// The number of items.
+    #[inline(always)]
+    pub fn len(self) -> u64 {
+        self.len
+    }
+
+    /// Whether there are no items.
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// The first item.
+    #[inline(always)]
+    pub fn as_ptr(self) -> *mut T {
+        arch::global_ptr(self.address)
+    }
+
+    /// These items, or [`Refusal::OutOfBounds`].
+    #[inline(always)]
+    pub fn slice(self, items: Range<u64>) -> Result<Self> {
+        if (items.start > items.end) | (items.end > self.len) {
+            return Err(Refusal::OutOfBounds.into());
+        }
+        let address = self.address + items.start * size::<T>();
+        Ok(Self { address, len: items.end - items.start, ..self })
+    }
+
+    /// The `len` items from `first` on.
+    #[inline(always)]
+    pub fn part(self, first: u64, len: u64) -> Result<Self> {
+        self.slice(first..first.wrapping_add(len))
+    }
+
+    /// The whole items of another type that fit in the same bytes, or [`Refusal::Misaligned`].
+    #[inline(always)]
+    pub fn cast<U: Pod>(self) -> Result<View<'k, U>> {
+        if self.address & (align_of::<U>() as u64 - 1) != 0 {
+            return Err(Refusal::Misaligned.into());
+        }
+        let len = self.len * size::<T>() / size::<U>();
+        Ok(View { address: self.address, len, launch: PhantomData })
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes(self) -> View<'k, u8> {
+        View { address: self.address, len: self.len * size::<T>(), launch: PhantomData }
+    }
+
+    /// The address of the item at `index`, which is aligned and lies within the buffer.
+    #[inline(always)]
+    pub(crate) fn address_of(self, index: u64) -> Result<u64> {
+        if index >= self.len {
+            return Err(Refusal::OutOfBounds.into());
+        }
+        Ok(self.address + index * size::<T>())
+    }
+
+    /// The item at `index`.
+    #[inline(always)]
+    pub fn load(self, index: u64) -> Result<T> {
+        // SAFETY: the item is aligned and lies within the buffer, and any bits are a `T`.
+        Ok(unsafe { arch::global_ptr::<T>(self.address_of(index)?).read() })
+    }
+
+    /// Stores the item at `index`.
+    #[inline(always)]
+    pub fn store(self, index: u64, value: T) -> Result<()> {
+        // SAFETY: the item is aligned and lies within the buffer.
+        unsafe { arch::global_ptr::<T>(self.address_of(index)?).write(value) };
+        Ok(())
+    }
+
+    /// Copies all of `from` to the start of this array, which must not overlap it. Each thread of
+    /// `scope` does its part and goes on: [`Scope::sync`] waits for the whole.
+    #[inline(always)]
+    pub fn copy_from<N: Nic>(self, net: &Net<'_, N>, scope: Scope, from: Self) -> Result<()> {
+        let (to, len) = (self.slice(0..from.len)?.address, from.bytes().len);
+        let (index, threads) = (scope.index(net).into(), u64::from(scope.size(net)).max(1));
+        // SAFETY: both arrays have `len` bytes.
+        unsafe { Copying { to, from: from.address, index, threads }.bytes(len) };
+        Ok(())
+    }
+}
+
+/// One thread's view of a copy.
+#[derive(Clone, Copy)]
+struct Copying {
+    to: u64,
+    from: u64,
+    index: u64,
+    threads: u64,
+}
+
+impl Copying {
+    /// # Safety
+    /// Both addresses have `len` bytes.
+    #[inline(always)]
+    unsafe fn bytes(self, len: u64) {
+        // SAFETY: every range lies within `len`, and is aligned for its type at both addresses.
+        unsafe {
+            if !cfg!(any(target_arch = "amdgpu", target_arch = "nvptx64")) {
+                let run = len.div_ceil(self.threads).next_multiple_of(64);
+                let start = len.min(self.index * run);
+                let (to, from) = (self.to + start, self.from + start);
+                let count = run.min(len - start) as usize;
+                return arch::global_ptr::<u8>(to).copy_from(arch::global_ptr(from), count);
+            }
+            // The widest access for which the two addresses can be aligned at once.
+            let skew = self.to ^ self.from;
+            let mask = if skew & 15 == 0 { 15 } else { u64::from(skew & 3 == 0) * 3 };
+            let head = len.min(self.to.wrapping_neg() & mask);
+            let tail = head + ((len - head) & !mask);
+            match mask {
+                15 => self.items::<Slot>(head, tail),
+                3 => self.items::<u32>(head, tail),
+                _ => self.items::<u8>(head, tail),
+            }
+            let mut edge = self.index;
+            while edge < head + (len - tail) {
+                let at = if edge < head { edge } else { edge - head + tail };
+                self.store(at, self.load::<u8>(at));
+                edge += self.threads;
+            }
+        }
+    }
+
+    /// # Safety
+    /// The bytes lie within the copy, and are aligned whole `T`s at both addresses.
+    #[inline(always)]
+    unsafe fn items<T>(self, start: u64, end: u64) {
+        let step = self.threads * size::<T>();
+        let mut at = start + self.index * size::<T>();
+        // SAFETY: the caller's promise.
+        unsafe {
+            // Four loads are under way at once, to cover their latency.
+            while at + 3 * step < end {
+                let (a, b) = (self.load::<T>(at), self.load::<T>(at + step));
+                let (c, d) = (self.load::<T>(at + 2 * step), self.load::<T>(at + 3 * step));
+                self.store(at, a);
+                self.store(at + step, b);
+                self.store(at + 2 * step, c);
+                self.store(at + 3 * step, d);
+                at += 4 * step;
+            }
+            while at < end {
+                self.store(at, self.load::<T>(at));
+                at += step;
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load<T>(self, at: u64) -> T {
+        // SAFETY: the promise made to `items` or `bytes`.
+        unsafe { arch::global_ptr::<T>(self.from + at).read() }
+    }
+
+    #[inline(always)]
+    unsafe fn store<T>(self, at: u64, value: T) {
+        // SAFETY: the promise made to `items` or `bytes`.
+        unsafe { arch::global_ptr::<T>(self.to + at).write(value) }
+    }
+}

@@ -1,0 +1,62 @@
+//! Symmetric arrays, from the host's side.
+
+use crate::{Buffer, Error, Result};
+use bytemuck::Pod;
+use std::fmt;
+use wavebell_core::Sym;
+
+/// This rank's array of `T` in the [`Heap`](super::Heap).
+///
+/// It lasts until [`Heap::free`](super::Heap::free), or the end of the fabric. Peers may write it at
+/// any time, so the host copies items in and out rather than borrowing them.
+pub struct Symmetric<T> {
+    pub(super) sym: Sym<T>,
+    pub(super) buffer: Buffer,
+}
+
+impl<T: Pod> Symmetric<T> {
+    /// Its name in kernels, which is the same on every rank.
+    pub fn sym(&self) -> Sym<T> {
+        self.sym
+    }
+
+    /// The number of items.
+    pub fn len(&self) -> u64 {
+        self.sym.len()
+    }
+
+    /// Whether there are no items.
+    pub fn is_empty(&self) -> bool {
+        self.sym.is_empty()
+    }
+
+    fn offset(&self, first: u64, count: usize) -> Result<u64> {
+        let part = self.sym.part(first, count as u64).map_err(|_| {
+            let problem = format!("{count} items at {first} leave an array of {}", self.len());
+            Error::setting("index", problem)
+        })?;
+        Ok(part.byte_range().start)
+    }
+
+    /// Copies `items` in, from index `first` on.
+    pub fn write(&self, first: u64, items: &[T]) -> Result<()> {
+        self.buffer.write(self.offset(first, items.len())?, items)
+    }
+
+    /// Fills `items` from index `first` on.
+    pub fn read(&self, first: u64, items: &mut [T]) -> Result<()> {
+        self.buffer.read(self.offset(first, items.len())?, items)
+    }
+
+    /// A copy of all the items.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut items = vec![T::zeroed(); self.len() as usize];
+        self.read(0, &mut items).map(|()| items)
+    }
+}
+
+impl<T> fmt::Debug for Symmetric<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.sym.fmt(f)
+    }
+}
