@@ -91,9 +91,6 @@ numbered! {
 pub struct Cause(NonZeroU32);
 
 impl Cause {
-    /// What a queue pair that has already failed answers.
-    pub const FLUSHED: Self = Self::new(ErrorKind::Completion(Status::WrFlushErr));
-
     #[inline(always)]
     pub const fn new(kind: ErrorKind) -> Self {
         let (variant, value) = match kind {
@@ -106,18 +103,6 @@ impl Cause {
             Some(bits) => Self(bits),
             None => Self(NonZeroU32::MIN),
         }
-    }
-
-    /// A result as one word, so that lanes can exchange it.
-    #[inline(always)]
-    pub fn pack(result: core::result::Result<(), Self>) -> u32 {
-        result.err().map_or(0, |cause| cause.0.get())
-    }
-
-    /// The inverse of [`Self::pack`].
-    #[inline(always)]
-    pub fn unpack(bits: u32) -> core::result::Result<(), Self> {
-        NonZeroU32::new(bits).map_or(Ok(()), |bits| Err(Self(bits)))
     }
 }
 

@@ -3,7 +3,6 @@
 
 use crate::arch::{self, DeviceWord, Thread};
 use crate::memory::RegionRecord;
-use crate::queue::access::QpState;
 use crate::queue::record::QpRecord;
 use crate::{Error, ErrorKind, Memory, Nic, Qp, Rank, Refusal, Region, Result};
 use bytemuck::{Pod, Zeroable};
@@ -143,8 +142,9 @@ impl<'k, N: Nic> Net<'k, N> {
         if (peer.0 >= self.record.ranks) | (index >= self.record.qps) {
             return Err(Error::on_qp(ErrorKind::Refused(Refusal::NoSuchQp), peer, index));
         }
-        // SAFETY: the index lies within the table.
-        Ok(unsafe { Qp::new(*self, peer.0 * self.record.qps + index) })
+        let offset = (peer.0 * self.record.qps + index) * size_of::<QpRecord>() as u32;
+        // SAFETY: the offset lies within the table, which is smaller than 4 GiB.
+        Ok(unsafe { Qp::new(*self, self.record.qp_table + u64::from(offset)) })
     }
 
     /// This rank's bytes of `region`.
@@ -171,15 +171,6 @@ impl<'k, N: Nic> Net<'k, N> {
         let offset = u64::from(index) * size_of::<RegionRecord>() as u64;
         // SAFETY: the index lies within the table, which the host leaves alone during a launch.
         Ok(unsafe { arch::constant(region_table + offset) })
-    }
-
-    /// # Safety
-    /// `index` is that of a [`Qp`] of this launch.
-    #[inline(always)]
-    pub(crate) unsafe fn qp_state(&self, index: u32) -> QpState<'k, N> {
-        let offset = u64::from(index) * size_of::<QpRecord>() as u64;
-        // SAFETY: the caller's promise, and that made to `new`.
-        unsafe { QpState::at(self.record.qp_table + offset, self.thread) }
     }
 
     #[inline(always)]

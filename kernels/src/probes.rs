@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use bytemuck::{Pod, Zeroable};
+use core::sync::atomic::{Ordering, compiler_fence};
 use wavebell_core::{
     Local, Net, Nic, Rank, Remote, Request, Result, Signal, WorkRing, global_ptr, kernel,
 };
@@ -41,7 +42,10 @@ impl Probes {
     fn mine<N: Nic>(self, net: &Net<'_, N>) -> Probe {
         let offset = net.thread() * size_of::<Probe>() as u32;
         // SAFETY: the array has an item for each thread, as `Probes` requires.
-        unsafe { global_ptr::<Probe>(self.0 + u64::from(offset)).read() }
+        let probe = unsafe { global_ptr::<Probe>(self.0 + u64::from(offset)).read() };
+        // The call starts with its arguments in registers, as it would in any kernel.
+        compiler_fence(Ordering::SeqCst);
+        probe
     }
 }
 

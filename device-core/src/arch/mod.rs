@@ -129,6 +129,23 @@ macro_rules! words {
 const RELAXED: core::sync::atomic::Ordering = core::sync::atomic::Ordering::Relaxed;
 words!(u8 => AtomicU8, u16 => AtomicU16, u32 => AtomicU32, u64 => AtomicU64);
 
+/// Calls `visit` with each index below `N`, with no loop if `N` is small. An array that a loop
+/// indexes goes into a GPU's scratch memory.
+#[inline(always)]
+pub fn unrolled<const N: usize>(mut visit: impl FnMut(usize)) {
+    macro_rules! first {
+        ($($index:literal)*) => {$(
+            if const { N > $index } {
+                visit($index);
+            }
+        )*};
+    }
+    first!(0 1 2 3 4 5 6 7);
+    if const { N > 8 } {
+        (8..N).for_each(visit);
+    }
+}
+
 /// [`uniform`] for 64 bits.
 #[inline(always)]
 pub fn uniform64(value: u64) -> u64 {
@@ -137,7 +154,7 @@ pub fn uniform64(value: u64) -> u64 {
 
 /// A word that the waves of one GPU share. Its accesses are relaxed and of `device` scope.
 ///
-/// Methods that return a value are for one lane of a wave at a time, but for [`Self::load_each`].
+/// Methods that return a value are for one lane of a wave at a time, unless they say so.
 #[derive(Clone, Copy)]
 pub struct DeviceWord(u64);
 
@@ -158,6 +175,12 @@ impl Old {
     #[inline(always)]
     pub fn get(self) -> u64 {
         uniform64(self.0)
+    }
+
+    /// The value, left in the lane's own register, so that it is not waited for yet.
+    #[inline(always)]
+    pub fn in_lane(self) -> u64 {
+        self.0
     }
 }
 
@@ -187,11 +210,11 @@ impl DeviceWord {
         unsafe { machine::load_device(self.0) }
     }
 
-    /// A load that comes before this wave's later stores, and its later `device` accesses.
+    /// A load by any lanes that comes before their later stores and `device` accesses.
     #[inline(always)]
     pub fn load_first(self) -> u64 {
         // SAFETY: the promise made to `at`.
-        uniform64(unsafe { machine::load_first(self.0) })
+        unsafe { machine::load_first(self.0) }
     }
 
     #[inline(always)]

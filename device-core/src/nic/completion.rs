@@ -50,26 +50,11 @@ pub struct Completion {
     pub written: bool,
 }
 
-impl Completion {
-    #[inline(always)]
-    pub(super) const fn new(side: Side, status: Status, syndrome: u32, counter: u32) -> Self {
-        Self {
-            side,
-            status,
-            syndrome,
-            qp: None,
-            counter: Some(counter),
-            counts_past: false,
-            byte_len: None,
-            immediate: None,
-            written: false,
-        }
-    }
-}
-
 /// An entry that ends no request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NonCompletion {
+    /// The mark of an entry that the NIC has never written.
+    Blank,
     /// The CQ has been resized.
     Resize,
     /// The queue pair has stopped, and nothing more will complete on it.
@@ -90,7 +75,7 @@ impl NonCompletion {
     pub const fn failure(self) -> Option<Status> {
         match self {
             Self::Terminal | Self::HardwareFlush => Some(Status::WrFlushErr),
-            Self::Unknown(_) => Some(Status::GeneralErr),
+            Self::Blank | Self::Unknown(_) => Some(Status::GeneralErr),
             Self::Resize | Self::LocalProgress | Self::Ignored(_) => None,
         }
     }
@@ -99,6 +84,7 @@ impl NonCompletion {
 impl fmt::Display for NonCompletion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Blank => f.write_str("the NIC has not written this entry"),
             Self::Resize => f.write_str("the CQ was resized"),
             Self::Terminal => f.write_str("terminal entry: the queue pair has stopped"),
             Self::HardwareFlush => f.write_str("a receive flushed by the hardware"),

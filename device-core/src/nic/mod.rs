@@ -133,6 +133,8 @@ pub struct Place {
 pub struct Wqe {
     /// The entry: as many slots as [`Format::slots`] says.
     pub slots: [Slot; 4],
+    /// Whether the NIC does not look at the last slot.
+    pub ends_early: bool,
     /// The first slot of the next entry, for a request that takes two.
     pub overflow: Option<Slot>,
     /// A byte offset into the queue's table, and the word to store there.
@@ -194,8 +196,18 @@ pub trait Format: Copy + Send + Sync + 'static {
     /// Whether the CQE for `position`, whose last eight bytes are `owner`, has been written.
     fn is_ready(owner: u64, depth: Depth, position: Position) -> bool;
 
+    /// What a CQE is, if it is no completion.
+    fn non_completion(cqe: &CqeBytes) -> Option<NonCompletion>;
+
+    /// Reads any bytes as a completion.
+    fn completion(cqe: &CqeBytes) -> Completion;
+
     /// Decodes a CQE, whatever lap it is of.
-    fn decode(cqe: &CqeBytes) -> Entry;
+    #[inline(always)]
+    fn decode(cqe: &CqeBytes) -> Entry {
+        Self::non_completion(cqe)
+            .map_or_else(|| Entry::Completion(Self::completion(cqe)), Entry::Other)
+    }
 
     /// The bits of [`Completion::counter`] that count.
     #[inline(always)]

@@ -51,6 +51,32 @@ statuses! {
     TmRndvIncomplete "TM_RNDV_INCOMPLETE" "TM software rendezvous",
 }
 
+/// A vendor's codes, of which those not listed are general errors. Looking one up has no branch.
+pub(super) struct Codes<const N: usize>([Whole; N]);
+
+/// A word to itself, which a GPU can load into a scalar register.
+#[derive(Clone, Copy)]
+#[repr(align(4))]
+struct Whole(Status);
+
+impl<const N: usize> Codes<N> {
+    /// The last place stays free, for all codes beyond the table.
+    pub const fn new(listed: &[(usize, Status)]) -> Self {
+        let (mut table, mut i) = ([Whole(Status::GeneralErr); N], 0);
+        while i < listed.len() {
+            assert!(listed[i].0 + 1 < N);
+            table[listed[i].0] = Whole(listed[i].1);
+            i += 1;
+        }
+        Self(table)
+    }
+
+    #[inline(always)]
+    pub fn status(&self, code: u32) -> Status {
+        self.0[(code as usize).min(N - 1)].0
+    }
+}
+
 static_assertions::const_assert_eq!(Status::WrFlushErr as u8, 5);
 static_assertions::const_assert_eq!(Status::RetryExcErr as u8, 12);
 static_assertions::const_assert_eq!(Status::GeneralErr as u8, 21);

@@ -10,9 +10,9 @@ use super::access::Queue;
 use super::marks::{self, Baton};
 use super::record::{Progress, Reserved};
 use super::ring::holds_head_back;
-use super::sharing::{Protocol, Reservation, Shared, Written, last_request, ring};
+use super::sharing::{Protocol, Reservation, Shared, Written, last_request, leaders_start, ring};
 use crate::Nic;
-use crate::arch::{self, SCAN_WORDS};
+use crate::arch::{self, Group, SCAN_WORDS, unrolled};
 use crate::ids::Position;
 
 /// After this many doorbells for others, a publisher holds new posters back, so that the ready
@@ -23,17 +23,18 @@ const SCANS: u32 = 16;
 
 impl Protocol for Shared {
     #[inline(always)]
-    fn reserve<N: Nic>(queue: Queue<'_, N>, amount: Reserved) -> Reservation {
+    fn reserve<N: Nic>(group: Group<'_>, queue: Queue<'_, N>, amount: Reserved) -> Reservation {
         // All three are under way together. An old `resting` is no position that is still to be
         // reserved, and an old `progress` only understates the room.
-        let (start, resting) = (queue.reserved().fetch_add(amount.0), queue.resting().fetch());
-        // The NIC has read the entries that `progress` covers before this wave writes them again.
-        let progress = Progress(queue.progress().load_first());
-        let start = Reserved(start.get());
-        if N::NUMBERS_PACKETS && start.position().0.checked_add(amount.position().0).is_none() {
+        let start = if group.leads() { queue.reserved().fetch_add(amount.0).in_lane() } else { 0 };
+        let (resting, progress) = (queue.resting().load_each(), queue.progress().load_first());
+        let start = leaders_start::<N>(group, start);
+        let wraps = start.position().0.checked_add(amount.position().0).is_none();
+        if N::NUMBERS_PACKETS && wraps && group.leads() {
             queue.reserved().fetch_add((1u64 << 32).wrapping_neg());
         }
-        Reservation { start, progress, first_in_line: resting.get() as u32 == start.position().0 }
+        let first_in_line = group.broadcast(resting as u32) == start.position().0;
+        Reservation { start, progress: Progress(group.broadcast64(progress)), first_in_line }
     }
 
     #[inline(always)]
@@ -127,17 +128,23 @@ fn scan<N: Nic>(queue: Queue<'_, N>, mut end: Position) -> Position {
     let mut whole = end.0.is_multiple_of(32);
     while whole && scans < SCANS {
         // A later word's marks count only after the earlier ones, so the loads need no order.
-        let start = end;
-        let words: [_; SCAN_WORDS] =
-            core::array::from_fn(|i| queue.mark(start.plus(32 * i as u32)).load_each() as u32);
-        for word in words {
-            if whole {
-                let word = arch::uniform(word).into();
-                let run = marks::ready_run(word, queue.layout().ring.depth, end);
-                end = end.plus(run);
-                whole = run == 32;
-            }
-        }
+        let mut words = [0; SCAN_WORDS];
+        unrolled::<SCAN_WORDS>(
+            #[inline(always)]
+            |i| words[i] = queue.mark(end.plus(32 * i as u32)).load_each() as u32,
+        );
+        unrolled::<SCAN_WORDS>(
+            #[inline(always)]
+            |i| {
+                let run = marks::ready_run(
+                    arch::uniform(words[i]).into(),
+                    queue.layout().ring.depth,
+                    end,
+                );
+                end = end.plus(if whole { run } else { 0 });
+                whole &= run == 32;
+            },
+        );
         scans += 1;
     }
     end

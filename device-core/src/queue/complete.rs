@@ -1,21 +1,20 @@
 //! The calls that wait for sends to complete, and for signals to arrive.
 
 use super::access::SignalWord;
+use super::poll::{self, Polled};
 use super::record::{Progress, Reserved};
 use super::send::post_nothing;
 use super::wait::{self, Look, Patience};
-use super::{Qp, Sharing, Ticket, poll};
+use super::{Outcome, Qp, Sharing, Ticket};
 use crate::arch;
-use crate::error::Cause;
-use crate::ids::Position;
 use crate::nic::Side;
-use crate::{Memory, Nic, Refusal, Result, Wait};
+use crate::{Memory, Nic, Refusal, Result, Status, Wait};
 use core::cell::Cell;
 
 impl<N: Nic, S: Sharing> Qp<'_, N, S> {
     #[inline(always)]
     fn check(&self, ticket: Ticket) -> core::result::Result<(), Refusal> {
-        let ours = ticket.qp == self.index && ticket.side == Side::Send;
+        let ours = ticket.qp == self.address && ticket.side == Side::Send;
         if ours { Ok(()) } else { Err(Refusal::ForeignTicket) }
     }
 
@@ -27,12 +26,12 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
             #[inline(always)]
             |group, qp| {
                 let queue = qp.queue(Side::Send);
-                let completed = wait::elect(
+                let progress = wait::elect(
                     group,
                     #[inline(always)]
-                    || poll::advance(queue).map(Progress::completed),
-                )?;
-                Ok(!wait::is_outstanding(queue, completed, ticket.end))
+                    || poll::drain(queue).judge(qp),
+                );
+                Outcome::of(progress, !wait::is_outstanding(queue, progress, ticket.end))
             },
         )?;
         if done {
@@ -51,15 +50,17 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
             #[inline(always)]
             |mut waiting, qp| {
                 let queue = qp.queue(Side::Send);
-                while !waiting.is_empty() {
-                    let completed = wait::elect(
+                loop {
+                    let progress = wait::elect(
                         waiting,
                         #[inline(always)]
                         || wait::completion(queue, ticket.end),
-                    )?;
-                    waiting = waiting.filter(wait::is_outstanding(queue, completed, ticket.end));
+                    );
+                    waiting = waiting.filter(wait::is_outstanding(queue, progress, ticket.end));
+                    if waiting.is_empty() || progress.has_failed() {
+                        return Outcome::of(progress, ());
+                    }
                 }
-                Ok(())
             },
         )?;
         // The completion comes before the caller's loads of what a read or an atomic fetched.
@@ -76,30 +77,31 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
             #[inline(always)]
             |group, qp| {
                 let queue = qp.queue(Side::Send);
-                let outstanding = wait::elect(
+                let mut idle = false;
+                let progress = wait::elect(
                     group,
                     #[inline(always)]
                     || {
                         let reserved = queue.reserved().fetch();
-                        let progress = Progress(queue.progress().load_first());
-                        if progress.has(Progress::FAILED) {
-                            return Err(Cause::FLUSHED);
-                        }
-                        let end = Reserved(reserved.get()).position();
-                        Ok(Position(end.since(progress.completed())))
+                        let progress = poll::progress(queue);
+                        idle = Reserved(reserved.get()).position() == progress.completed();
+                        progress
                     },
-                )?;
+                );
+                if progress.has_failed() || !group.filter(idle).is_empty() {
+                    return Outcome::of(progress, ());
+                }
                 // Completions come in order, so one signalled request behind the rest covers them,
-                // and rings for those that were deferred.
-                if outstanding.0 != 0 {
-                    let end = post_nothing::<N, S>(group, qp, true)?;
+                // and rings for those that were deferred. If that fails, the wait does at once.
+                let end = post_nothing::<N, S>(group, qp, true).value;
+                Outcome::of(
                     wait::elect(
                         group,
                         #[inline(always)]
                         || wait::completion(queue, end),
-                    )?;
-                }
-                Ok(())
+                    ),
+                    (),
+                )
             },
         )?;
         // The completion comes before the caller's loads of what reads and atomics fetched.
@@ -117,7 +119,7 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
         let word = SignalWord::new(memory, offset)?;
         let value = Cell::new(word.load());
         // Lanes wait one after the other, but their time runs from here.
-        let patience = Patience { since: self.net.thread.now(), seen: digest(value.get()) };
+        let patience = Patience { since: self.net.thread.now(), mark: digest(value.get()) };
         self.each_lane(
             #[inline(always)]
             || {
@@ -129,21 +131,18 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
             #[inline(always)]
             |qp| {
                 let queue = qp.queue(Side::Send);
-                let arrived = patience.until(
+                patience.until(
                     queue,
                     Wait::Signal,
                     #[inline(always)]
                     || {
                         value.set(word.load());
-                        if value.get() >= at_least {
-                            return Ok(Look::Done(()));
-                        }
-                        poll::advance(queue).map(|_| Look::Pending(digest(value.get())))
+                        let done = value.get() >= at_least;
+                        let unpolled =
+                            Polled { progress: Progress::default(), status: Status::Success };
+                        let polled = if done { unpolled } else { poll::advance(queue) };
+                        Look { polled, done, mark: digest(value.get()) }
                     },
-                );
-                arrived.map_err(
-                    #[inline(always)]
-                    |cause| poll::fail(qp, cause),
                 )
             },
         )?;

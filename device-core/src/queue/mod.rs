@@ -29,7 +29,7 @@ use crate::nic::Side;
 use crate::{Error, ErrorKind, Local, Net, Nic, Rank, Refusal, Region, Remote, Result};
 use access::QpState;
 use core::marker::PhantomData;
-use record::Reserved;
+use record::{Progress, Reserved};
 
 /// A reliable connection to one peer, from [`Net::qp`].
 ///
@@ -39,16 +39,19 @@ use record::Reserved;
 /// No wait is endless. A failed request or a timeout fails the queue pair: its first error sticks,
 /// every later call returns that at once, and the host sees it after the launch.
 #[derive(Clone, Copy)]
+// The address comes first, where a `Result` has its error. That keeps the rest, which is the same
+// in every lane, out of vector registers.
+#[repr(C)]
 pub struct Qp<'k, N, S = Shared> {
+    address: u64,
     net: Net<'k, N>,
-    index: u32,
     sharing: PhantomData<S>,
 }
 
 /// Names a posted request or receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
-    qp: u32,
+    qp: u64,
     side: Side,
     end: Position,
 }
@@ -56,10 +59,10 @@ pub struct Ticket {
 #[allow(unsafe_code)]
 impl<'k, N: Nic> Qp<'k, N> {
     /// # Safety
-    /// `index` lies within the table of `net`.
+    /// `address` is that of a record in the table of `net`.
     #[inline(always)]
-    pub(crate) unsafe fn new(net: Net<'k, N>, index: u32) -> Self {
-        Self { net, index, sharing: PhantomData }
+    pub(crate) unsafe fn new(net: Net<'k, N>, address: u64) -> Self {
+        Self { net, address, sharing: PhantomData }
     }
 
     /// Runs `work` with the send queue declared this wave's own, which spares its posts every
@@ -73,7 +76,7 @@ impl<'k, N: Nic> Qp<'k, N> {
     pub unsafe fn owned<T>(self, work: impl FnOnce(Qp<'k, N, Owned>) -> Result<T>) -> Result<T> {
         self.flush()?;
         let lanes = Lanes::active::<(T, Owned)>(self.net.thread);
-        let owned = Qp { net: self.net, index: self.index, sharing: PhantomData };
+        let owned = Qp { net: self.net, address: self.address, sharing: PhantomData };
         let result = work(owned);
         // Lanes that finish early wait here, so that the marks are written after the last post.
         lanes.group(true).sync();
@@ -82,7 +85,7 @@ impl<'k, N: Nic> Qp<'k, N> {
             if group.leads() {
                 catch_up(qp);
             }
-            Ok(())
+            Outcome { value: (), failed: false }
         });
         result.and_then(|value| flushed.map(|()| value))
     }
@@ -128,15 +131,15 @@ impl<'k, N: Nic, S: Sharing> Qp<'k, N, S> {
     #[inline(always)]
     fn state(&self) -> QpState<'k, N> {
         // SAFETY: the promise made to `new`.
-        unsafe { self.net.qp_state(self.index) }
+        unsafe { QpState::at(self.address, self.net.thread) }
     }
 
     /// The state of the queue pair of `group`'s leader, in scalar registers.
     #[inline(always)]
-    fn state_of(&self, group: Group<'_>) -> (u32, QpState<'k, N>) {
-        let index = group.broadcast(self.index);
-        // SAFETY: the index is another lane's, of the same launch.
-        (index, unsafe { self.net.qp_state(index) })
+    fn state_of(&self, group: Group<'_>) -> (u64, QpState<'k, N>) {
+        let address = group.broadcast64(self.address);
+        // SAFETY: the address is another lane's, of the same launch.
+        (address, unsafe { QpState::at(address, self.net.thread) })
     }
 }
 
@@ -147,7 +150,6 @@ impl<'k, N: Nic, S: Sharing> Qp<'k, N, S> {
     }
 
     /// Runs `work` in all active lanes, once for each queue pair of those whose call is `valid`.
-    /// An error from it fails that queue pair.
     #[inline(always)]
     fn each_qp<T: Default, F>(
         &self,
@@ -155,50 +157,64 @@ impl<'k, N: Nic, S: Sharing> Qp<'k, N, S> {
         mut work: F,
     ) -> Result<T>
     where
-        F: FnMut(Group<'k>, QpState<'k, N>) -> core::result::Result<T, Cause>,
+        F: FnMut(Group<'k>, QpState<'k, N>) -> Outcome<T>,
     {
         let mut pending = Lanes::active::<F>(self.net.thread).group(valid.is_ok());
-        let (mut value, mut error) = (T::default(), 0);
-        if let Err(refusal) = valid {
-            error = self.refuse(refusal).to_bits();
-        }
+        let (mut value, mut failed) = (T::default(), false);
         while !pending.is_empty() {
-            let (index, qp) = self.state_of(pending);
-            let group = pending.filter(self.index == index);
+            let (address, qp) = self.state_of(pending);
+            // The table is smaller than 4 GiB. Had all bits been compared, the compiler might use
+            // each lane's own address in `work`, and load by vector what is the same for all.
+            let group = pending.filter(self.address as u32 == address as u32);
             pending = pending.without(group);
-            match work(group, qp) {
-                Ok(done) if group.is_member() => value = done,
-                Ok(_) => {}
-                Err(cause) => {
-                    let first = group.elect(
-                        #[inline(always)]
-                        || poll::fail(qp, cause).to_bits(),
-                    );
-                    error = if group.is_member() { first } else { error };
-                }
+            let outcome = work(group, qp);
+            if group.is_member() {
+                (value, failed) = (outcome.value, outcome.failed);
             }
         }
-        Error::from_bits(error).map_or(Ok(value), Err)
+        valid.map_err(|refusal| self.refuse(refusal))?;
+        self.conclude(failed).map(|()| value)
     }
 
     /// Runs `work` in one active lane at a time, in each for which `wanted` still holds by then.
     #[inline(always)]
     fn each_lane<F>(&self, mut wanted: impl FnMut() -> bool, mut work: F) -> Result<()>
     where
-        F: FnMut(QpState<'k, N>) -> Result<()>,
+        F: FnMut(QpState<'k, N>) -> Progress,
     {
         let mut pending = Lanes::active::<F>(self.net.thread).group(true);
-        let mut result = Ok(());
+        let mut failed = false;
         loop {
             pending = pending.filter(pending.is_member() && wanted());
             if pending.is_empty() {
-                return result;
+                return self.conclude(failed);
             }
             let (_, qp) = self.state_of(pending);
             if pending.leads() {
-                result = work(qp);
+                failed = work(qp).has_failed();
             }
             pending = pending.filter(!pending.leads());
         }
+    }
+
+    /// The queue pair's first error, if this lane has seen it fail.
+    #[inline(always)]
+    fn conclude(&self, failed: bool) -> Result<()> {
+        let bits = if failed { poll::first_error(self.state()) } else { 0 };
+        Error::from_bits(bits).map_or(Ok(()), Err)
+    }
+}
+
+/// What a group's work on a queue pair came to.
+struct Outcome<T> {
+    /// It means nothing after a failure.
+    value: T,
+    failed: bool,
+}
+
+impl<T> Outcome<T> {
+    #[inline(always)]
+    fn of(progress: Progress, value: T) -> Self {
+        Self { value, failed: progress.has_failed() }
     }
 }

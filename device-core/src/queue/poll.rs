@@ -1,124 +1,151 @@
 //! Consuming completions, and failing a queue pair. Each function runs in one lane.
+//!
+//! A failure travels as the flag in [`Progress`], and its error is read from the queue pair once,
+//! at the end of a call. Results that are plain words stay in a GPU's scalar registers.
 
 use super::access::{QpState, Queue};
 use super::record::Progress;
 use crate::arch;
 use crate::error::Cause;
 use crate::ids::Position;
-use crate::nic::{Completion, Entry, Side};
+use crate::nic::{Completion, Side};
 use crate::{Error, ErrorKind, Nic, Status};
 
-/// Consumes CQEs while `take` wants more, unless another lane is doing so. `take` gets each
-/// completion with the end of its request.
-///
-/// An error entry stays where it is, so every poller finds it, and so does the host.
+/// What became of a look at a CQ.
+#[derive(Clone, Copy)]
+pub struct Polled {
+    pub progress: Progress,
+    /// `Success`, or the status of an error entry. That stays where it is, for every poller to find.
+    pub status: Status,
+}
+
+/// Consumes the next CQE, if it is there and no other lane is at it. `take` gets a completion with
+/// the end of its request.
 #[inline(always)]
-pub fn drain<N: Nic>(
+pub fn consume<N: Nic>(
     queue: Queue<'_, N>,
     seen: Progress,
-    mut take: impl FnMut(&Completion, Position) -> bool,
-) -> Result<Progress, Cause> {
+    take: impl FnOnce(&Completion, Position),
+) -> Polled {
+    let mut polled = Polled { progress: seen, status: Status::Success };
     if seen.has(Progress::POLLING) || !queue.cqe_is_ready(seen.cq()) {
-        return Ok(seen);
+        return polled;
     }
-    // The counts are trusted only as read under the lock: a CQE may have gone stale since.
-    let locked = Progress(queue.progress().fetch_or(Progress::POLLING).get());
-    if locked.has(Progress::POLLING) {
-        return Ok(seen);
+    // The lock is had only if the counts are still those seen, so the CQE has not gone stale.
+    if queue.progress().compare_swap(seen.0, seen.0 | Progress::POLLING).get() != seen.0 {
+        return polled;
     }
-    let (mut completed, mut next) = (locked.completed(), locked.cq());
-    let (mut wanted, mut failure) = (true, None);
-    // The last poller's release of CQEs comes before this one's loads and release.
+    // The word that says "ready" comes before the rest of the CQE, and the last poller's release of
+    // a CQE before this one's.
     arch::order_system();
-    while wanted && queue.cqe_is_ready(next) {
-        // The word that says "ready" comes before the rest of the CQE.
-        arch::order_system();
-        let rung = queue.rung().fetch();
-        match N::decode(&queue.load_cqe(next)) {
-            Entry::NotReady => break,
-            Entry::Other(other) => failure = other.failure(),
-            Entry::Completion(done) if done.status != Status::Success => {
-                failure = Some(done.status)
-            }
-            Entry::Completion(done) if done.side != queue.side => {
-                failure = Some(Status::GeneralErr)
-            }
-            Entry::Completion(done) => {
-                let end = request_end(queue, &done, completed);
-                // A NIC that fetches early may be ahead of the doorbell. Room is not, or marks
-                // could lap the baton; the entry stays until the publisher has caught up.
-                if end.since(completed) > Position(rung.get() as u32).since(completed) {
-                    break;
-                }
-                completed = end;
-                wanted = take(&done, end);
-            }
-        }
-        if failure.is_some() {
-            break;
-        }
-        next = next.plus(1);
+    let rung = Position(queue.rung().load() as u32);
+    let cqe = queue.load_cqe(seen.cq());
+    let (other, done) = (N::non_completion(&cqe), N::completion(&cqe));
+    let stray = (done.status == Status::Success) & (done.side != queue.side);
+    polled.status = match other {
+        Some(other) => other.failure().unwrap_or(Status::Success),
+        None if stray => Status::GeneralErr,
+        None => done.status,
+    };
+    let (before, end) = (seen.completed(), request_end(queue, &done, seen.completed()));
+    // A NIC that fetches early may be ahead of the doorbell. Room must not be, or marks could lap
+    // the baton, so the entry stays until the publisher has caught up.
+    let announced = end.since(before) <= rung.since(before);
+    let consumed = (polled.status == Status::Success) & (other.is_some() | announced);
+    let mut completed = before;
+    if consumed & other.is_none() {
+        completed = end;
+        take(&done, end);
     }
-    if next != locked.cq() {
-        // The loads of the CQEs come before the NIC may write them again.
+    let next = seen.cq().plus(consumed.into());
+    if consumed {
+        // The loads of the CQE come before the NIC may write it again.
         arch::order_system();
         queue.release_cqes(next);
     }
-    // The CQEs, and what the NIC did before it wrote them, come before the new counts for other
-    // waves. The release comes before the requests that will need that room in the CQ.
+    // The CQE, and what the NIC did before it wrote it, come before the new counts for other waves.
+    // The release comes before the requests that will need that room in the CQ.
     arch::order_device();
-    let change =
-        Progress::new(locked.completed(), locked.cq()).0 ^ Progress::new(completed, next).0;
+    let change = Progress::new(seen.completed(), seen.cq()).0 ^ Progress::new(completed, next).0;
     queue.progress().fetch_xor(change | Progress::POLLING);
-    match failure {
-        Some(status) => Err(Cause::new(ErrorKind::Completion(status))),
-        None => Ok(Progress(locked.0 ^ change)),
-    }
+    polled.progress = Progress(seen.0 ^ change);
+    polled
 }
 
 /// Widens a CQE's counter to the position after its request.
 #[inline(always)]
 fn request_end<N: Nic>(queue: Queue<'_, N>, done: &Completion, completed: Position) -> Position {
-    let Some(counter) = done.counter else { return completed };
-    let past = Position(counter).plus(u32::from(!done.counts_past));
+    let past = Position(done.counter.unwrap_or(0)).plus(u32::from(!done.counts_past));
     let end = completed.plus(past.since(completed) & N::counter_mask(queue.layout().ring.depth));
     let last = end.minus(1);
     let longer = N::MOST_ENTRIES > 1 && queue.side == Side::Send;
     end.plus(u32::from(longer && N::continues(queue.load_head(last), last)))
 }
 
-/// Consumes what has completed on a send queue, and returns its progress. Others' completions on
-/// a receive queue are not the caller's to consume, so there it only looks.
+/// The queue's progress. The NIC has read the entries that it covers before this wave writes them
+/// again.
 #[inline(always)]
-pub fn advance<N: Nic>(queue: Queue<'_, N>) -> Result<Progress, Cause> {
-    // The NIC has read the entries that `progress` covers before this wave writes them again.
-    let seen = Progress(queue.progress().load_first());
-    match queue.side {
-        _ if seen.has(Progress::FAILED) => Err(Cause::FLUSHED),
-        Side::Send => drain(queue, seen, |_, _| true),
-        Side::Receive => Ok(seen),
+pub fn progress<N: Nic>(queue: Queue<'_, N>) -> Progress {
+    Progress(arch::uniform64(queue.progress().load_first()))
+}
+
+/// Consumes a CQE of a send queue, if there is one. Those of a receive queue are for its receivers,
+/// so there it only looks.
+#[inline(always)]
+pub fn advance<N: Nic>(queue: Queue<'_, N>) -> Polled {
+    let seen = progress(queue);
+    if seen.has_failed() || queue.side == Side::Receive {
+        return Polled { progress: seen, status: Status::Success };
+    }
+    consume(queue, seen, |_, _| {})
+}
+
+/// Consumes all the CQEs that a send queue has now.
+#[inline(always)]
+pub fn drain<N: Nic>(queue: Queue<'_, N>) -> Polled {
+    let mut polled = Polled { progress: progress(queue), status: Status::Success };
+    for _ in 0..queue.layout().cq_depth.0 {
+        let before = core::mem::replace(&mut polled, advance(queue));
+        if before.progress.cq() == polled.progress.cq() {
+            break;
+        }
+    }
+    polled
+}
+
+impl Polled {
+    /// Fails the queue pair if an error entry was found.
+    #[inline(always)]
+    pub fn judge<N: Nic>(self, qp: QpState<'_, N>) -> Progress {
+        if self.status == Status::Success {
+            return self.progress;
+        }
+        fail(qp, Cause::new(ErrorKind::Completion(self.status)))
     }
 }
 
-/// Fails the queue pair, and returns its first error: this one, or the one that stuck before.
+/// Fails the queue pair, unless it has failed before.
 #[inline(always)]
-pub fn fail<N: Nic>(qp: QpState<'_, N>, cause: Cause) -> Error {
-    let error = qp.subject().error(cause);
-    let first = qp.fault().compare_swap(0, error.to_bits()).get();
+pub fn fail<N: Nic>(qp: QpState<'_, N>, cause: Cause) -> Progress {
+    qp.fault().compare_swap(0, qp.subject().error(cause).to_bits());
     // The error comes before the flags, so that whoever sees a flag finds it.
     arch::order_device();
     qp.queue(Side::Send).progress().fetch_or(Progress::FAILED);
     qp.queue(Side::Receive).progress().fetch_or(Progress::FAILED);
-    Error::from_bits(first).unwrap_or(error)
+    Progress::DEAD
 }
 
-/// [`fail`] for the receive queue. When a receive fails, the sends are flushed, and that may be
-/// noticed first; a flush then gives way to its cause.
+/// The bits of the first error of a queue pair that this lane has seen fail. Any lanes may ask.
 #[inline(always)]
-pub fn fail_receive<N: Nic>(qp: QpState<'_, N>, cause: Cause) -> Error {
-    let (flushed, error) = (qp.subject().error(Cause::FLUSHED), qp.subject().error(cause));
-    if matches!(error.kind(), ErrorKind::Completion(_)) {
-        qp.fault().compare_swap(flushed.to_bits(), error.to_bits());
-    }
-    fail(qp, cause)
+pub fn first_error<N: Nic>(qp: QpState<'_, N>) -> u64 {
+    qp.fault().load_each()
+}
+
+/// When a receive fails, the sends are flushed, and that may be noticed first. The flush then gives
+/// way to its cause.
+#[inline(always)]
+pub fn replace_flush<N: Nic>(qp: QpState<'_, N>, status: Status) {
+    let error =
+        |status| Error::to_bits(qp.subject().error(Cause::new(ErrorKind::Completion(status))));
+    qp.fault().compare_swap(error(Status::WrFlushErr), error(status));
 }

@@ -5,9 +5,8 @@ use super::access::Queue;
 use super::record::{Progress, Reserved};
 use super::ring::holds_head_back;
 use super::sharing::{Reservation, Sharing, Written};
-use super::wait;
-use crate::arch::{self, Group};
-use crate::error::Cause;
+use super::{Outcome, wait};
+use crate::arch::{self, Group, unrolled};
 use crate::ids::{Position, Psn};
 use crate::nic::{self, Place, Side, Wqe};
 use crate::{Local, Nic, Request};
@@ -84,12 +83,16 @@ impl<N: Nic, W: Work, const K: usize> Batch<'_, '_, N, W, K> {
     fn each(&self, mut visit: impl FnMut(&W, Place, Position)) {
         let ring = self.queue.layout().ring;
         let mut place = ring.place(self.start, self.psn);
-        for work in self.work {
-            let end = place.position.plus(work.entries::<N>());
-            visit(work, place, end);
-            place.position = end;
-            place.psn.0 = place.psn.0.wrapping_add(nic::packets(work.bytes(), ring.mtu_log2));
-        }
+        unrolled::<K>(
+            #[inline(always)]
+            |i| {
+                let work = &self.work[i];
+                let end = place.position.plus(work.entries::<N>());
+                visit(work, place, end);
+                place.position = end;
+                place.psn.0 = place.psn.0.wrapping_add(nic::packets(work.bytes(), ring.mtu_log2));
+            },
+        );
     }
 
     /// Calls `store` with each request that starts in `from..to`, encoded, and with its end.
@@ -112,11 +115,11 @@ impl<N: Nic, W: Work, const K: usize> Batch<'_, '_, N, W, K> {
         );
     }
 
-    /// Stores the group's requests of `from..to`. Returns the first word of the last one, in the
-    /// lane that has it.
+    /// Stores the group's requests of `from..to`. Returns whether this lane has the last one, and
+    /// if so its first word.
     #[inline(always)]
-    fn store(&self, group: Group<'_>, from: Position, to: Position) -> Option<u64> {
-        let mut last = None;
+    fn store(&self, group: Group<'_>, from: Position, to: Position) -> (bool, u64) {
+        let mut last = (false, 0);
         if group.is_member() {
             self.encode(
                 from,
@@ -124,7 +127,7 @@ impl<N: Nic, W: Work, const K: usize> Batch<'_, '_, N, W, K> {
                 #[inline(always)]
                 |position, wqe, end| {
                     self.queue.store_body(position, wqe);
-                    last = (end == to).then_some(wqe.slots[0].head());
+                    last = (end.reaches(to), wqe.slots[0].head());
                 },
             );
         }
@@ -149,34 +152,29 @@ impl<N: Nic, W: Work, const K: usize> Batch<'_, '_, N, W, K> {
 
 /// Posts each member's `work`, in lane order, and returns the end of this lane's.
 #[inline(always)]
-pub fn submit<N: Nic, S: Sharing, W: Work, const K: usize>(
+pub(super) fn submit<N: Nic, S: Sharing, W: Work, const K: usize>(
     group: Group<'_>,
     queue: Queue<'_, N>,
     work: &[W; K],
     manner: Manner,
-) -> Result<Position, Cause> {
+) -> Outcome<Position> {
     let short = manner.short || N::MOST_ENTRIES == 1;
     let (mut my_entries, mut my_packets) = (0, 0);
-    for work in work {
-        my_entries += work.entries::<N>();
-        my_packets += nic::packets(work.bytes(), queue.layout().ring.mtu_log2);
-    }
+    unrolled::<K>(
+        #[inline(always)]
+        |i| {
+            my_entries += work[i].entries::<N>();
+            my_packets += nic::packets(work[i].bytes(), queue.layout().ring.mtu_log2);
+        },
+    );
     let (entries_before, entries) = group.sum(my_entries, K as u32, !short);
     let numbered = N::NUMBERS_PACKETS && W::SIDE == Side::Send;
     let (packets_before, packets) =
         if numbered { group.sum(my_packets, K as u32, true) } else { (0, 0) };
 
-    let mut got = Reservation::default();
-    if group.leads() {
-        got = S::reserve(queue, Reserved::new(Position(entries), Psn(packets)));
-    }
-    let mut from = Position(group.broadcast(got.start.position().0));
-    let first_psn = if numbered { group.broadcast(got.start.psn().0) } else { 0 };
-    let mut completed = Position(group.broadcast(got.progress.completed().0));
-    let stopped = got.progress.has(Progress::FAILED | Progress::HOLD);
-    let flags = group.broadcast(u32::from(stopped) | u32::from(got.first_in_line) << 1);
-    let (mut stopped, mut first_in_line) = (flags & 1 != 0, flags & 2 != 0);
-
+    let amount = Reserved::new(Position(entries), Psn(packets));
+    let Reservation { start, mut progress, mut first_in_line } = S::reserve(group, queue, amount);
+    let (mut from, first_psn) = (start.position(), start.psn().0);
     let end = from.plus(entries);
     let psn = Psn(first_psn.wrapping_add(packets_before));
     let batch = Batch { queue, work, start: from.plus(entries_before), psn };
@@ -184,32 +182,37 @@ pub fn submit<N: Nic, S: Sharing, W: Work, const K: usize>(
     // A batch that does not fit goes in pieces, each published before the wait for the next.
     loop {
         let mut to = end;
-        if stopped || !completed.plus(capacity).reaches(end) {
+        let limit = |progress: Progress| progress.completed().plus(capacity);
+        if progress.has(Progress::FAILED | Progress::HOLD) || !limit(progress).reaches(end) {
             let least = if short { 1 } else { N::MOST_ENTRIES.min(end.since(from)) };
-            completed = wait::elect(
+            progress = wait::elect(
                 group,
                 #[inline(always)]
                 || wait::room(queue, from.plus(least)),
-            )?;
-            to = from.plus(completed.plus(capacity).since(from).min(end.since(from)));
+            );
+            if progress.has_failed() {
+                break;
+            }
+            to = from.plus(limit(progress).since(from).min(end.since(from)));
             if !short {
                 let mut cut = false;
                 batch.each(|_, place, end| cut |= place.position.plus(1) == to && end != to);
                 to = to.minus(u32::from(!group.filter(cut).is_empty()));
             }
         }
-        if let Some(head) = batch.store(group, from, to) {
+        let (is_last, head) = batch.store(group, from, to);
+        if is_last {
             // A doorbell waits only while the next request is sure to fit, so that nobody waits for
             // room behind entries that the NIC has not heard of.
-            let deferred =
-                manner.deferred && completed.plus(capacity).reaches(to.plus(N::MOST_ENTRIES));
+            let deferred = manner.deferred && limit(progress).reaches(to.plus(N::MOST_ENTRIES));
             S::publish(queue, Written { from, to, head, first_in_line, deferred });
         }
         // Another lane may publish next, or reserve.
         group.sync();
         if to == end {
-            return Ok(batch.start.plus(my_entries));
+            break;
         }
-        (from, stopped, first_in_line) = (to, false, false);
+        (from, first_in_line) = (to, false);
     }
+    Outcome::of(progress, batch.start.plus(my_entries))
 }

@@ -1,14 +1,15 @@
 //! The calls on a receive queue.
 
 use super::access::QpState;
+use super::poll::{self, Polled};
 use super::post::{Manner, submit};
 use super::record::Progress;
 use super::wait::{Look, Patience};
-use super::{Qp, Shared, Sharing, Ticket, poll};
+use super::{Qp, Shared, Sharing, Ticket};
 use crate::arch;
-use crate::error::Cause;
+use crate::ids::Position;
 use crate::nic::Side;
-use crate::{Local, MAX_MESSAGE, Nic, Refusal, Result, Wait};
+use crate::{Local, MAX_MESSAGE, Nic, Refusal, Result, Status, Wait};
 
 /// A message that has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +41,7 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
                 submit::<N, Shared, _, 1>(group, qp.queue(Side::Receive), &[buffer], manner)
             },
         )?;
-        Ok(Ticket { qp: self.index, side: Side::Receive, end })
+        Ok(Ticket { qp: self.address, side: Side::Receive, end })
     }
 
     /// Takes up to `K` messages that have arrived, oldest first. It does not wait. Messages that
@@ -52,12 +53,16 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
         self.each_lane(
             || true,
             #[inline(always)]
-            |qp| {
-                let result =
-                    self.take(qp, |message| messages.push(message).is_ok() && !messages.is_full());
-                match result {
-                    Err(cause) if messages.is_empty() => Err(poll::fail_receive(qp, cause)),
-                    _ => Ok(()),
+            |qp| loop {
+                let (polled, message) = self.take(qp);
+                if message.is_none_or(|message| messages.push(message).is_err())
+                    || messages.is_full()
+                {
+                    return if messages.is_empty() {
+                        polled.judge(qp)
+                    } else {
+                        Progress::default()
+                    };
                 }
             },
         )?;
@@ -71,65 +76,62 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
     /// Waits for the next message. Each calling lane gets one of its own.
     #[inline(always)]
     pub fn wait_receive(&self) -> Result<Received> {
-        let mut received = None;
+        let mut received = self.message(Position(0));
         self.each_lane(
             || true,
             #[inline(always)]
             |qp| {
                 let queue = qp.queue(Side::Receive);
-                let arrived = Patience::new(queue).until(
+                Patience::new(queue).until(
                     queue,
                     Wait::Receive,
                     #[inline(always)]
                     || {
-                        let progress = self.take(qp, |message| {
-                            received = Some(message);
-                            false
-                        });
-                        match received {
-                            Some(_) => Ok(Look::Done(())),
-                            None => Ok(Look::Pending(progress?.completed().0)),
+                        let (polled, message) = self.take(qp);
+                        received = message.unwrap_or(received);
+                        Look {
+                            polled,
+                            done: message.is_some(),
+                            mark: polled.progress.completed().0,
                         }
                     },
-                );
-                arrived.map_err(
-                    #[inline(always)]
-                    |cause| poll::fail_receive(qp, cause),
                 )
             },
         )?;
         // The completion comes before the caller's loads of the message.
         arch::acquire_from_nic();
-        received.ok_or_else(|| self.refuse(Refusal::NoSuchQp))
+        Ok(received)
     }
 
-    /// Hands arrived messages to `take` while it wants more, in one lane.
+    /// An empty message in the receive that ends at `end`.
     #[inline(always)]
-    fn take(
-        &self,
-        qp: QpState<'_, N>,
-        mut take: impl FnMut(Received) -> bool,
-    ) -> core::result::Result<Progress, Cause> {
+    fn message(&self, end: Position) -> Received {
+        let ticket = Ticket { qp: self.address, side: Side::Receive, end };
+        Received { ticket, len: 0, immediate: None, written: false }
+    }
+
+    /// Takes the next message, in one lane. A failure is reported only if there is none.
+    #[inline(always)]
+    fn take(&self, qp: QpState<'_, N>) -> (Polled, Option<Received>) {
         let queue = qp.queue(Side::Receive);
+        let (seen, mut message) = (poll::progress(queue), None);
         if queue.layout().cq == 0 {
-            return Err(Cause::FLUSHED);
+            return (Polled { progress: seen, status: Status::Success }, None);
         }
-        // A failed send flushes the receives, and is their cause.
-        let sends = poll::advance(qp.queue(Side::Send));
-        let seen = Progress(queue.progress().load_first());
-        let receives = poll::drain(queue, seen, |done, end| {
-            take(Received {
-                ticket: Ticket { qp: self.index, side: Side::Receive, end },
-                len: done.byte_len.unwrap_or(0),
-                immediate: done.immediate,
-                written: done.written,
-            })
+        let mut polled = poll::consume(queue, seen, |done, end| {
+            let (len, immediate) = (done.byte_len.unwrap_or(0), done.immediate);
+            message = Some(Received { len, immediate, written: done.written, ..self.message(end) });
         });
-        match (sends, receives) {
-            (Err(Cause::FLUSHED), Err(cause)) | (Err(cause), _) => Err(cause),
-            // The NIC may have written the failed send's CQE only since the look above.
-            (Ok(_), Err(Cause::FLUSHED)) => poll::advance(qp.queue(Side::Send)).and(receives),
-            (Ok(_), _) => receives,
+        if message.is_some() {
+            polled.progress = Progress::new(polled.progress.completed(), polled.progress.cq());
+        } else if matches!(polled.status, Status::Success | Status::WrFlushErr) {
+            // A failed send flushes the receives, and is their cause. Its CQE comes before theirs,
+            // but perhaps behind others.
+            let sends = poll::drain(qp.queue(Side::Send)).status;
+            polled.status = if sends == Status::Success { polled.status } else { sends };
+        } else {
+            poll::replace_flush(qp, polled.status);
         }
+        (polled, message)
     }
 }

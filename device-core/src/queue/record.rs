@@ -108,8 +108,13 @@ impl Progress {
     }
 
     #[inline(always)]
+    pub(super) const fn has_failed(self) -> bool {
+        self.has(Self::FAILED)
+    }
+
+    #[inline(always)]
     pub(super) const fn has(self, flags: u64) -> bool {
-        self.0 & flags != 0
+        (self.0 >> 32) as u32 & (flags >> 32) as u32 != 0
     }
 }
 

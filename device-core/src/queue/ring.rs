@@ -65,11 +65,17 @@ impl WorkRing {
     pub(super) unsafe fn store_body<N: Nic>(&self, side: Side, position: Position, wqe: &Wqe) {
         let address = self.address::<N>(side, position);
         let first = usize::from(holds_head_back::<N>(side));
+        let end = N::slots(side) as usize - usize::from(wqe.ends_early);
         // SAFETY: every offset is masked to the ring or to the table.
         unsafe {
-            for i in first..N::slots(side) as usize {
-                arch::store_slot(address + 16 * i as u64, wqe.slots[i]);
-            }
+            arch::unrolled::<4>(
+                #[inline(always)]
+                |i| {
+                    if (first..end).contains(&i) {
+                        arch::store_slot(address + 16 * i as u64, wqe.slots[i]);
+                    }
+                },
+            );
             if let Some(slot) = wqe.overflow {
                 arch::store_slot(self.address::<N>(side, position.plus(1)), slot);
             }

@@ -2,10 +2,8 @@
 
 use super::access::QpState;
 use super::post::{Manner, submit};
-use super::record::Progress;
-use super::{Qp, Sharing, Ticket, wait};
+use super::{Outcome, Qp, Sharing, Ticket, poll, wait};
 use crate::arch::Group;
-use crate::error::Cause;
 use crate::ids::Position;
 use crate::nic::Side;
 use crate::{Local, Nic, Remote, Request, Result};
@@ -29,9 +27,10 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
     ) -> Result<Position> {
         const { assert!(K > 0 && K <= 64, "a lane posts 1 to 64 requests at once") };
         let mut valid = Ok(());
-        for request in requests {
-            valid = valid.and(request.check::<N>());
-        }
+        crate::arch::unrolled::<K>(
+            #[inline(always)]
+            |i| valid = valid.and(requests[i].check::<N>()),
+        );
         let manner = Manner { deferred: DEFERRED, short: SHORT };
         self.each_qp(
             valid,
@@ -67,7 +66,7 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
     #[inline(always)]
     pub fn post_signaled(&self, request: Request) -> Result<Ticket> {
         let end = self.submit::<false, false, 1>(&[request.signaled(true)])?;
-        Ok(Ticket { qp: self.index, side: Side::Send, end })
+        Ok(Ticket { qp: self.address, side: Side::Send, end })
     }
 
     /// Posts a write of all of `from` to the start of `to`.
@@ -117,20 +116,20 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
             #[inline(always)]
             |group, qp| {
                 let queue = qp.queue(Side::Send);
-                let rung = wait::elect(
+                let mut rung = false;
+                let progress = wait::elect(
                     group,
                     #[inline(always)]
                     || {
-                        if Progress(queue.progress().load_first()).has(Progress::FAILED) {
-                            return Err(Cause::FLUSHED);
-                        }
-                        Ok(Position(S::flush(queue).into()))
+                        let progress = poll::progress(queue);
+                        rung = progress.has_failed() || S::flush(queue);
+                        progress
                     },
-                )?;
-                if rung.0 == 0 {
-                    post_nothing::<N, S>(group, qp, false)?;
+                );
+                if !group.filter(rung).is_empty() {
+                    return Outcome::of(progress, ());
                 }
-                Ok(())
+                Outcome { value: (), failed: post_nothing::<N, S>(group, qp, false).failed }
             },
         )
     }
@@ -142,7 +141,7 @@ pub(super) fn post_nothing<N: Nic, S: Sharing>(
     group: Group<'_>,
     qp: QpState<'_, N>,
     signaled: bool,
-) -> core::result::Result<Position, Cause> {
+) -> Outcome<Position> {
     let sink = qp.sink();
     let nothing = Request::write(qp.peer_sink(), Local::new(sink.address(), 0, sink.key()));
     let manner = Manner { deferred: false, short: true };

@@ -3,8 +3,8 @@
 use super::access::Queue;
 use super::record::{Progress, Reserved};
 use crate::Nic;
-use crate::arch;
-use crate::ids::Position;
+use crate::arch::{self, Group};
+use crate::ids::{Position, Psn};
 use crate::nic::Side;
 
 /// Who may use a [`Qp`](crate::Qp) meanwhile: [`Shared`] or [`Owned`].
@@ -22,7 +22,7 @@ impl Sharing for Shared {}
 impl Sharing for Owned {}
 
 /// What a reservation returns.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Reservation {
     pub start: Reserved,
     pub progress: Progress,
@@ -42,17 +42,26 @@ pub struct Written {
     pub deferred: bool,
 }
 
-/// Each function runs in one lane.
 pub trait Protocol {
-    /// Takes `amount` of entries and packets.
-    fn reserve<N: Nic>(queue: Queue<'_, N>, amount: Reserved) -> Reservation;
+    /// Takes `amount` of entries and packets for `group`. All active lanes call it.
+    fn reserve<N: Nic>(group: Group<'_>, queue: Queue<'_, N>, amount: Reserved) -> Reservation;
 
-    /// Releases what the wave has written, and sees to it that the doorbell rings.
+    /// Releases what the wave has written, and sees to it that the doorbell rings. One lane calls it.
     fn publish<N: Nic>(queue: Queue<'_, N>, written: Written);
 
     /// Rings for deferred entries. If that cannot be done now it returns `false`, and the caller
-    /// posts a request that is not deferred.
+    /// posts a request that is not deferred. One lane calls it.
     fn flush<N: Nic>(queue: Queue<'_, N>) -> bool;
+}
+
+/// The leader's [`Reserved`], or as much of it as the family uses.
+#[inline(always)]
+pub fn leaders_start<N: Nic>(group: Group<'_>, word: u64) -> Reserved {
+    Reserved(if N::NUMBERS_PACKETS {
+        group.broadcast64(word)
+    } else {
+        group.broadcast(word as u32).into()
+    })
 }
 
 /// Rings for the entries before `end`, which have been released to this publisher.
@@ -86,13 +95,16 @@ pub fn last_request<N: Nic>(queue: Queue<'_, N>, end: Position) -> (Position, u6
 
 impl Protocol for Owned {
     #[inline(always)]
-    fn reserve<N: Nic>(queue: Queue<'_, N>, amount: Reserved) -> Reservation {
-        let start = queue.reserved().fetch();
-        let progress = Progress(queue.progress().load_first());
-        let start = Reserved(start.get());
-        let psn = crate::ids::Psn(start.psn().0.wrapping_add(amount.psn().0));
-        queue.reserved().store(Reserved::new(start.position().plus(amount.position().0), psn).0);
-        Reservation { start, progress, first_in_line: true }
+    fn reserve<N: Nic>(group: Group<'_>, queue: Queue<'_, N>, amount: Reserved) -> Reservation {
+        let (start, progress) = (queue.reserved().load_each(), queue.progress().load_first());
+        let start = leaders_start::<N>(group, start);
+        if group.leads() {
+            let psn = Psn(start.psn().0.wrapping_add(amount.psn().0));
+            queue
+                .reserved()
+                .store(Reserved::new(start.position().plus(amount.position().0), psn).0);
+        }
+        Reservation { start, progress: Progress(group.broadcast64(progress)), first_in_line: true }
     }
 
     #[inline(always)]

@@ -1,7 +1,8 @@
 //! bnxt completion queue entries (`bnxt_re-abi.h`, and `bnxt_re_poll_one` in `verbs.c`).
 
 use crate::Status;
-use crate::nic::{Completion, CqeBytes, Entry, NonCompletion, Side};
+use crate::nic::status::Codes;
+use crate::nic::{Completion, CqeBytes, NonCompletion, Side};
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, transmute};
 
@@ -40,69 +41,63 @@ pub fn is_ready(last_word: u64, odd_lap: bool) -> bool {
     (last_word.to_ne_bytes()[0] & 1 != 0) != odd_lap
 }
 
-#[inline(always)]
-fn send_status(code: u8) -> Status {
-    match code {
-        0 => Status::Success,
-        1 => Status::BadRespErr,
-        2 => Status::LocLenErr,
-        3 => Status::LocQpOpErr,
-        4 => Status::LocProtErr,
-        5 => Status::MwBindErr,
-        6 => Status::RemInvReqErr,
-        7 => Status::RemAccessErr,
-        8 => Status::RemOpErr,
-        9 => Status::RnrRetryExcErr,
-        10 => Status::RetryExcErr,
-        11 => Status::WrFlushErr,
-        _ => Status::GeneralErr,
-    }
-}
+const SEND_CODES: Codes<13> = Codes::new(&[
+    (0, Status::Success),
+    (1, Status::BadRespErr),
+    (2, Status::LocLenErr),
+    (3, Status::LocQpOpErr),
+    (4, Status::LocProtErr),
+    (5, Status::MwBindErr),
+    (6, Status::RemInvReqErr),
+    (7, Status::RemAccessErr),
+    (8, Status::RemOpErr),
+    (9, Status::RnrRetryExcErr),
+    (10, Status::RetryExcErr),
+    (11, Status::WrFlushErr),
+]);
+
+const RECEIVE_CODES: Codes<9> = Codes::new(&[
+    (0, Status::Success),
+    (1, Status::LocAccessErr),
+    (2, Status::LocLenErr),
+    (3, Status::LocProtErr),
+    (4, Status::LocQpOpErr),
+    (5, Status::MwBindErr),
+    (6, Status::RemInvReqErr),
+    (7, Status::WrFlushErr),
+]);
 
 #[inline(always)]
-fn receive_status(code: u8) -> Status {
-    match code {
-        0 => Status::Success,
-        1 => Status::LocAccessErr,
-        2 => Status::LocLenErr,
-        3 => Status::LocProtErr,
-        4 => Status::LocQpOpErr,
-        5 => Status::MwBindErr,
-        6 => Status::RemInvReqErr,
-        7 => Status::WrFlushErr,
-        _ => Status::GeneralErr,
-    }
-}
-
-#[inline(always)]
-fn received(cqe: &Cqe) -> Completion {
-    let good = cqe.status == 0;
-    let has_immediate = good & (cqe.flags.get() & HAS_IMMEDIATE != 0);
-    let index = cqe.receive_index.get() & 0xf_ffff;
-    Completion {
-        byte_len: good.then_some(cqe.receive_len.get()),
-        immediate: has_immediate.then_some(cqe.receive_immediate.get()),
-        written: has_immediate & (cqe.flags.get() & WAS_WRITE != 0),
-        ..Completion::new(Side::Receive, receive_status(cqe.status), cqe.status.into(), index)
-    }
-}
-
-#[inline(always)]
-pub fn decode(bytes: &CqeBytes) -> Entry {
+pub fn non_completion(bytes: &CqeBytes) -> Option<NonCompletion> {
     let cqe: Cqe = transmute!(*bytes);
     match cqe.kind_phase >> 1 & 0xf {
-        SEND => {
-            let (status, index) = (send_status(cqe.status), cqe.send_index.get());
-            let sent = Completion::new(Side::Send, status, cqe.status.into(), index);
-            Entry::Completion(Completion { counts_past: true, ..sent })
+        SEND => None,
+        RECEIVE_RC..=RECEIVE_RAW => {
+            (cqe.status == HARDWARE_FLUSH).then_some(NonCompletion::HardwareFlush)
         }
-        RECEIVE_RC..=RECEIVE_RAW if cqe.status == HARDWARE_FLUSH => {
-            Entry::Other(NonCompletion::HardwareFlush)
-        }
-        RECEIVE_RC..=RECEIVE_RAW => Entry::Completion(received(&cqe)),
-        TERMINAL => Entry::Other(NonCompletion::Terminal),
-        CUT_OFF => Entry::Other(NonCompletion::Resize),
-        kind => Entry::Other(NonCompletion::Ignored(kind)),
+        TERMINAL => Some(NonCompletion::Terminal),
+        CUT_OFF => Some(NonCompletion::Resize),
+        kind => Some(NonCompletion::Ignored(kind)),
+    }
+}
+
+#[inline(always)]
+pub fn completion(bytes: &CqeBytes) -> Completion {
+    let cqe: Cqe = transmute!(*bytes);
+    let sent = cqe.kind_phase >> 1 & 0xf == SEND;
+    let code = cqe.status.into();
+    let received = !sent & (code == 0);
+    let has_immediate = received & (cqe.flags.get() & HAS_IMMEDIATE != 0);
+    Completion {
+        side: if sent { Side::Send } else { Side::Receive },
+        status: if sent { SEND_CODES.status(code) } else { RECEIVE_CODES.status(code) },
+        syndrome: code,
+        qp: None,
+        counter: Some(if sent { cqe.send_index.get() } else { cqe.receive_index.get() & 0xf_ffff }),
+        counts_past: sent,
+        byte_len: received.then_some(cqe.receive_len.get()),
+        immediate: has_immediate.then_some(cqe.receive_immediate.get()),
+        written: has_immediate & (cqe.flags.get() & WAS_WRITE != 0),
     }
 }
 
@@ -111,21 +106,14 @@ mod tests {
     use super::*;
     use crate::nic::testing::cqe;
 
-    fn status(last_word: u128) -> Option<Status> {
-        match decode(&cqe(0, last_word)) {
-            Entry::Completion(completion) => Some(completion.status),
-            _ => None,
-        }
-    }
-
     #[test]
     fn sends_and_receives_have_their_own_status_tables() {
-        assert_eq!(status(0x01070000_00000000), Some(Status::RemAccessErr));
-        assert_eq!(status(0x03070000_00000000), Some(Status::WrFlushErr));
+        assert_eq!(completion(&cqe(0, 0x01070000_00000000)).status, Status::RemAccessErr);
+        assert_eq!(completion(&cqe(0, 0x03070000_00000000)).status, Status::WrFlushErr);
     }
 
     #[test]
     fn a_terminal_entry_is_no_success() {
-        assert_eq!(decode(&cqe(0, 0x1d000000_00000000)), Entry::Other(NonCompletion::Terminal));
+        assert_eq!(non_completion(&cqe(0, 0x1d000000_00000000)), Some(NonCompletion::Terminal));
     }
 }

@@ -5,7 +5,9 @@ mod cqe;
 mod doorbell;
 mod wqe;
 
-use super::{Bell, CqeBytes, Depth, Entry, Family, Format, Nic, Place, Side, Wqe};
+use super::{
+    Bell, Completion, CqeBytes, Depth, Family, Format, Nic, NonCompletion, Place, Side, Wqe,
+};
 use crate::ids::{CqNumber, Position, QpNumber};
 use crate::{Local, Request};
 
@@ -66,8 +68,13 @@ impl Format for Bnxt {
     }
 
     #[inline(always)]
-    fn decode(cqe: &CqeBytes) -> Entry {
-        cqe::decode(cqe)
+    fn non_completion(cqe: &CqeBytes) -> Option<NonCompletion> {
+        cqe::non_completion(cqe)
+    }
+
+    #[inline(always)]
+    fn completion(cqe: &CqeBytes) -> Completion {
+        cqe::completion(cqe)
     }
 
     #[inline(always)]

@@ -116,8 +116,8 @@ pub fn send(request: &Request, place: Place) -> Wqe {
             ),
             Slot::ZERO,
         ],
-        overflow: None,
         table: Some(msn(len, place)),
+        ..Wqe::default()
     }
 }
 

@@ -1,6 +1,7 @@
 //! ionic completion queue entries (`ionic_v1_cqe` in `ionic_fw.h`, and `ionic_verbs.c`).
 
-use crate::nic::{Completion, CqeBytes, Entry, NonCompletion, Side};
+use crate::nic::status::Codes;
+use crate::nic::{Completion, CqeBytes, NonCompletion, Side};
 use crate::{QpNumber, Status};
 use zerocopy::big_endian::U32;
 use zerocopy::little_endian::U16;
@@ -45,57 +46,57 @@ pub fn is_ready(last_word: u64, odd_lap: bool) -> bool {
     (last_word.to_ne_bytes()[7] & COLOUR != 0) != odd_lap
 }
 
-/// The status of an entry whose error flag is set. Code 0 is an error then too.
+/// The codes of an entry whose error flag is set. Code 0 is an error then too.
+const FAILURES: Codes<14> = Codes::new(&[
+    (1, Status::LocLenErr),
+    (2, Status::LocQpOpErr),
+    (3, Status::LocProtErr),
+    (4, Status::WrFlushErr),
+    (5, Status::MwBindErr),
+    (6, Status::BadRespErr),
+    (7, Status::LocAccessErr),
+    (8, Status::RemInvReqErr),
+    (9, Status::RemAccessErr),
+    (10, Status::RemOpErr),
+    (11, Status::RetryExcErr),
+    (12, Status::RnrRetryExcErr),
+]);
+
 #[inline(always)]
-fn failure(code: u32) -> Status {
-    match code {
-        1 => Status::LocLenErr,
-        2 => Status::LocQpOpErr,
-        3 => Status::LocProtErr,
-        4 => Status::WrFlushErr,
-        5 => Status::MwBindErr,
-        6 => Status::BadRespErr,
-        7 => Status::LocAccessErr,
-        8 => Status::RemInvReqErr,
-        9 => Status::RemAccessErr,
-        10 => Status::RemOpErr,
-        11 => Status::RetryExcErr,
-        12 => Status::RnrRetryExcErr,
-        _ => Status::GeneralErr,
+pub fn non_completion(bytes: &CqeBytes) -> Option<NonCompletion> {
+    let cqe: Cqe = transmute!(*bytes);
+    let flags = cqe.qp_kind_flags.get() as u8;
+    match flags >> 5 {
+        RECEIVE | MSN => None,
+        NPG => (flags & ERROR == 0).then_some(NonCompletion::LocalProgress),
+        INDICATION => Some(NonCompletion::Ignored(INDICATION)),
+        kind => Some(NonCompletion::Unknown(kind)),
     }
 }
 
 #[inline(always)]
-pub fn decode(bytes: &CqeBytes) -> Entry {
+pub fn completion(bytes: &CqeBytes) -> Completion {
     let cqe: Cqe = transmute!(*bytes);
     let flags = cqe.qp_kind_flags.get() as u8;
-    let good = flags & ERROR == 0;
+    let (kind, good) = (flags >> 5, flags & ERROR == 0);
     let word = cqe.status_or_len.get();
-    let (status, syndrome) = if good { (Status::Success, 0) } else { (failure(word), word) };
-    let ended = |side, counter| Completion {
+    let status = if good { Status::Success } else { FAILURES.status(word) };
+    let index = if kind == RECEIVE { cqe.receive_index.get() } else { cqe.npg_index.get() };
+    let counter = if kind == MSN { cqe.msn.get() } else { index.into() };
+    let (received, op) = (good & (kind == RECEIVE), cqe.receive_op & 0x1f);
+    let has_immediate = received & matches!(op, SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE);
+    Completion {
+        side: if kind == RECEIVE { Side::Receive } else { Side::Send },
+        status,
+        syndrome: if good { 0 } else { word },
         qp: Some(QpNumber(cqe.qp_kind_flags.get() >> 8)),
-        ..Completion::new(side, status, syndrome, counter)
-    };
-    // A flush of these kinds names no request.
-    let indexed = |side, index: U16| Completion {
-        counter: (status != Status::WrFlushErr).then_some(index.get().into()),
-        ..ended(side, 0)
-    };
-    let op = cqe.receive_op & 0x1f;
-    Entry::Completion(match flags >> 5 {
-        RECEIVE => Completion {
-            byte_len: good.then_some(word),
-            immediate: (good & matches!(op, SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE))
-                .then_some(cqe.receive_immediate.get()),
-            written: good & (op == WRITE_WITH_IMMEDIATE),
-            ..indexed(Side::Receive, cqe.receive_index)
-        },
-        MSN => Completion { counts_past: true, ..ended(Side::Send, cqe.msn.get()) },
-        NPG if good => return Entry::Other(NonCompletion::LocalProgress),
-        NPG => indexed(Side::Send, cqe.npg_index),
-        INDICATION => return Entry::Other(NonCompletion::Ignored(INDICATION)),
-        kind => return Entry::Other(NonCompletion::Unknown(kind)),
-    })
+        // A flush of the other kinds names no request.
+        counter: ((kind == MSN) | (status != Status::WrFlushErr)).then_some(counter),
+        counts_past: kind == MSN,
+        byte_len: received.then_some(word),
+        immediate: has_immediate.then_some(cqe.receive_immediate.get()),
+        written: received & (op == WRITE_WITH_IMMEDIATE),
+    }
 }
 
 #[cfg(test)]
@@ -105,19 +106,18 @@ mod tests {
 
     #[test]
     fn only_msn_entries_acknowledge_sends() {
-        let Entry::Completion(sent) = decode(&cqe(0x105 << 64, 0x00000741)) else {
-            panic!("an msn entry is a completion");
-        };
+        let msn = cqe(0x105 << 64, 0x00000741);
+        let sent = completion(&msn);
+        assert_eq!(non_completion(&msn), None);
         assert_eq!(
             (sent.status, sent.counter, sent.counts_past),
             (Status::Success, Some(0x105), true)
         );
-        assert_eq!(decode(&cqe(0, 0x00000761)), Entry::Other(NonCompletion::LocalProgress));
+        assert_eq!(non_completion(&cqe(0, 0x00000761)), Some(NonCompletion::LocalProgress));
     }
 
     #[test]
     fn the_error_flag_with_code_0_is_an_error() {
-        let entry = decode(&cqe(0, 0x00000743));
-        assert!(matches!(entry, Entry::Completion(c) if c.status == Status::GeneralErr));
+        assert_eq!(completion(&cqe(0, 0x00000743)).status, Status::GeneralErr);
     }
 }

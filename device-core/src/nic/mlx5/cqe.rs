@@ -1,6 +1,7 @@
 //! mlx5 completion queue entries (`mlx5_cqe64` and `mlx5_err_cqe` in `mlx5dv.h`, and `cq.c`).
 
-use crate::nic::{Completion, CqeBytes, Entry, NonCompletion, Side};
+use crate::nic::status::Codes;
+use crate::nic::{Completion, CqeBytes, NonCompletion, Side};
 use crate::{QpNumber, Status};
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, transmute};
@@ -44,52 +45,52 @@ pub fn is_ready(last_word: u64, odd_lap: bool) -> bool {
     (opcode_owner >> 4 != INVALID) & ((opcode_owner & 1 != 0) == odd_lap)
 }
 
+const SYNDROMES: Codes<0x24> = Codes::new(&[
+    (0x01, Status::LocLenErr),
+    (0x02, Status::LocQpOpErr),
+    (0x04, Status::LocProtErr),
+    (0x05, Status::WrFlushErr),
+    (0x06, Status::MwBindErr),
+    (0x10, Status::BadRespErr),
+    (0x11, Status::LocAccessErr),
+    (0x12, Status::RemInvReqErr),
+    (0x13, Status::RemAccessErr),
+    (0x14, Status::RemOpErr),
+    (0x15, Status::RetryExcErr),
+    (0x16, Status::RnrRetryExcErr),
+    (0x22, Status::RemAbortErr),
+]);
+
 #[inline(always)]
-fn status(syndrome: u8) -> Status {
-    match syndrome {
-        0x01 => Status::LocLenErr,
-        0x02 => Status::LocQpOpErr,
-        0x04 => Status::LocProtErr,
-        0x05 => Status::WrFlushErr,
-        0x06 => Status::MwBindErr,
-        0x10 => Status::BadRespErr,
-        0x11 => Status::LocAccessErr,
-        0x12 => Status::RemInvReqErr,
-        0x13 => Status::RemAccessErr,
-        0x14 => Status::RemOpErr,
-        0x15 => Status::RetryExcErr,
-        0x16 => Status::RnrRetryExcErr,
-        0x22 => Status::RemAbortErr,
-        _ => Status::GeneralErr,
+pub fn non_completion(bytes: &CqeBytes) -> Option<NonCompletion> {
+    let cqe: Cqe = transmute!(*bytes);
+    match cqe.opcode_owner >> 4 {
+        REQUEST..=SEND_WITH_INVALIDATE | REQUEST_ERROR | RESPONSE_ERROR => None,
+        RESIZE => Some(NonCompletion::Resize),
+        INVALID => Some(NonCompletion::Blank),
+        opcode => Some(NonCompletion::Unknown(opcode)),
     }
 }
 
 #[inline(always)]
-pub fn decode(bytes: &CqeBytes) -> Entry {
+pub fn completion(bytes: &CqeBytes) -> Completion {
     let cqe: Cqe = transmute!(*bytes);
-    let ended = |side, status, syndrome: u8| Completion {
-        qp: Some(QpNumber(cqe.wqe_opcode_qp.get() & 0xff_ffff)),
-        ..Completion::new(side, status, syndrome.into(), cqe.wqe_counter.get().into())
-    };
     let opcode = cqe.opcode_owner >> 4;
-    Entry::Completion(match opcode {
-        REQUEST => Completion {
-            byte_len: (cqe.wqe_opcode_qp.get() >> 24 == READ).then_some(cqe.byte_count.get()),
-            ..ended(Side::Send, Status::Success, 0)
-        },
-        WRITE_WITH_IMMEDIATE..=SEND_WITH_INVALIDATE => Completion {
-            byte_len: Some(cqe.byte_count.get()),
-            immediate: matches!(opcode, WRITE_WITH_IMMEDIATE | SEND_WITH_IMMEDIATE)
-                .then_some(cqe.immediate.get()),
-            written: opcode == WRITE_WITH_IMMEDIATE,
-            ..ended(Side::Receive, Status::Success, 0)
-        },
-        REQUEST_ERROR => ended(Side::Send, status(cqe.syndrome), cqe.vendor_syndrome),
-        RESPONSE_ERROR => ended(Side::Receive, status(cqe.syndrome), cqe.vendor_syndrome),
-        RESIZE => return Entry::Other(NonCompletion::Resize),
-        INVALID => return Entry::NotReady,
-        _ => return Entry::Other(NonCompletion::Unknown(opcode)),
-    })
+    let failed = matches!(opcode, REQUEST_ERROR | RESPONSE_ERROR);
+    let sent = matches!(opcode, REQUEST | REQUEST_ERROR);
+    let has_len = !failed & (!sent | (cqe.wqe_opcode_qp.get() >> 24 == READ));
+    let has_immediate = matches!(opcode, WRITE_WITH_IMMEDIATE | SEND_WITH_IMMEDIATE);
+    Completion {
+        side: if sent { Side::Send } else { Side::Receive },
+        status: if failed { SYNDROMES.status(cqe.syndrome.into()) } else { Status::Success },
+        syndrome: if failed { cqe.vendor_syndrome.into() } else { 0 },
+        qp: Some(QpNumber(cqe.wqe_opcode_qp.get() & 0xff_ffff)),
+        counter: Some(cqe.wqe_counter.get().into()),
+        counts_past: false,
+        byte_len: has_len.then_some(cqe.byte_count.get()),
+        immediate: has_immediate.then_some(cqe.immediate.get()),
+        written: opcode == WRITE_WITH_IMMEDIATE,
+    }
 }
 
 #[cfg(test)]
@@ -99,12 +100,12 @@ mod tests {
 
     #[test]
     fn an_error_names_its_status_queue_and_request() {
-        let expected = Completion {
-            qp: Some(QpNumber(0x1234)),
-            ..Completion::new(Side::Send, Status::RemAccessErr, 0x88, 0xfffe)
-        };
-        let entry = decode(&cqe(0, 0x00000000_00008813_08001234_fffe00d0));
-        assert_eq!(entry, Entry::Completion(expected));
+        let done = completion(&cqe(0, 0x00000000_00008813_08001234_fffe00d0));
+        assert_eq!(
+            (done.side, done.status, done.syndrome),
+            (Side::Send, Status::RemAccessErr, 0x88)
+        );
+        assert_eq!((done.qp, done.counter), (Some(QpNumber(0x1234)), Some(0xfffe)));
     }
 
     #[test]

@@ -163,6 +163,7 @@ pub fn send(request: &Request, place: Place) -> Wqe {
             pick_slot(addressed, first, Slot::ZERO),
             second,
         ],
+        ends_early: !long,
         overflow: two_blocks.then_some(buffer),
         table: None,
     }
