@@ -1,0 +1,44 @@
+//! `wavebell bench`: each benchmark warms up, repeats, verifies its data, and names what it ran on.
+
+mod latency;
+mod report;
+mod soft_nic;
+mod stream;
+mod sweep;
+
+use super::problem::Result;
+use super::ranks;
+use clap::Subcommand;
+use std::process::ExitCode;
+use stream::Operation;
+
+#[derive(Subcommand)]
+#[command(after_help = "Example:\n  wavebell bench put-bw --nic bnxt --sizes 4K,1M")]
+pub enum Benchmark {
+    /// Small puts a second, by waves, lanes and queue pairs
+    PutRate(sweep::Arguments),
+    /// Bandwidth of puts by size, beside memcpy
+    PutBw(sweep::Arguments),
+    /// Bandwidth of gets by size, beside memcpy
+    GetBw(sweep::Arguments),
+    /// Fetch-adds a second, by waves, lanes and queue pairs
+    AtomicRate(sweep::Arguments),
+    /// Half the round trip of a put with signal, by size
+    Latency(latency::Arguments),
+    /// The soft NIC's own cost: beside memcpy, over long runs, and beside idle queue pairs
+    SoftNic(soft_nic::Arguments),
+}
+
+pub fn run(benchmark: &Benchmark) -> Result<ExitCode> {
+    let sweep = |name, operation, bandwidth, arguments| {
+        ranks::run(&sweep::Sweep { name, operation, bandwidth, arguments })
+    };
+    match benchmark {
+        Benchmark::PutRate(arguments) => sweep("put-rate", Operation::Put, false, arguments),
+        Benchmark::PutBw(arguments) => sweep("put-bw", Operation::Put, true, arguments),
+        Benchmark::GetBw(arguments) => sweep("get-bw", Operation::Get, true, arguments),
+        Benchmark::AtomicRate(arguments) => sweep("atomic-rate", Operation::Add, false, arguments),
+        Benchmark::Latency(arguments) => ranks::run(arguments),
+        Benchmark::SoftNic(arguments) => ranks::run(arguments),
+    }
+}
