@@ -116,6 +116,17 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
     /// pair, and a failure of this queue pair ends the wait. Any change of the word is progress.
     #[inline(always)]
     pub fn wait_signal(&self, memory: &Memory<'_>, offset: u64, at_least: u64) -> Result<u64> {
+        self.wait_word(memory, offset, |value| value >= at_least)
+    }
+
+    /// [`Self::wait_signal`] for any test of the word.
+    #[inline(always)]
+    pub(crate) fn wait_word(
+        &self,
+        memory: &Memory<'_>,
+        offset: u64,
+        is_done: impl Fn(u64) -> bool,
+    ) -> Result<u64> {
         let word = SignalWord::new(memory, offset)?;
         let value = Cell::new(word.load());
         // Lanes wait one after the other, but their time runs from here.
@@ -123,10 +134,10 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
         self.each_lane(
             #[inline(always)]
             || {
-                if value.get() < at_least {
+                if !is_done(value.get()) {
                     value.set(word.load());
                 }
-                value.get() < at_least
+                !is_done(value.get())
             },
             #[inline(always)]
             |qp| {
@@ -137,7 +148,7 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
                     #[inline(always)]
                     || {
                         value.set(word.load());
-                        let done = value.get() >= at_least;
+                        let done = is_done(value.get());
                         let unpolled =
                             Polled { progress: Progress::default(), status: Status::Success };
                         let polled = if done { unpolled } else { poll::advance(queue) };

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod bench;
 mod build;
 mod decode;
 mod encode;
@@ -30,6 +31,9 @@ enum Command {
     /// Run an example on several ranks, and verify it
     #[command(subcommand)]
     Run(run::Example),
+    /// Measure rates, bandwidth or latency, and verify the data
+    #[command(subcommand)]
+    Bench(bench::Benchmark),
     /// Start a program as the ranks of a job on this host
     Launch(launch::Arguments),
     /// Map ranks onto a process grid, and check the map
@@ -45,6 +49,7 @@ enum Command {
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(example) => run::run(&example),
+        Command::Bench(benchmark) => bench::run(&benchmark),
         Command::Launch(arguments) => launch::run(&arguments),
         Command::Grid(arguments) => grid::run(&arguments),
         Command::Build(arguments) => build::run(&arguments),

@@ -33,7 +33,7 @@ impl Problem {
         Self::Failed(message.to_string())
     }
 
-    pub fn exit_code(&self) -> ExitCode {
+    fn exit_code(&self) -> ExitCode {
         ExitCode::from(match self {
             Self::Closed => 0,
             Self::Usage(_) => 2,

@@ -44,10 +44,10 @@ enum Report {
     Done(Vec<String>),
     /// The failure began here.
     Began(Problem),
-    /// It began at another rank, as the job or a queue pair showed.
+    /// It began at another rank, as the job showed, or at first hand a queue pair.
     Followed {
         cause: String,
-        speaks: bool,
+        first_hand: bool,
     },
 }
 
@@ -68,22 +68,22 @@ pub fn watch(mut running: Running<'_>, mut tick: impl FnMut()) -> Result<()> {
 }
 
 /// Runs one rank. If it fails, the other ranks are told where that began.
-fn act(program: &dyn Program, job: Job, gpu: impl FnOnce(&Job) -> Result<Gpu>) -> Report {
-    let (job, options) = (Arc::new(job), program.options());
+fn act(program: &dyn Program, job: &Arc<Job>, gpu: impl FnOnce(&Job) -> Result<Gpu>) -> Report {
+    let options = program.options();
     job.set_timeout(
         options.timeout.map_or(HOST_TIMEOUT, |timeout| timeout.max(LEAST_HOST_TIMEOUT)),
     );
     let run =
-        |gpu| program.run(&Context { job: Arc::clone(&job), gpu: &gpu, config: options.config() });
+        |gpu| program.run(&Context { job: Arc::clone(job), gpu: &gpu, config: options.config() });
     let me = job.rank();
-    match gpu(&job).and_then(run) {
+    match gpu(job).and_then(run) {
         Ok(lines) => Report::Done(lines),
         Err(Problem::Echo { rank, message }) => match job.check() {
-            Err(known) => followed(me, &known),
+            Err(known) => Report::Followed { cause: known.to_string(), first_hand: false },
             Ok(()) => {
                 let detail = format!("does not answer; rank {me} has this: {message}");
                 job.abort(Rank(rank), &detail);
-                Report::Followed { cause: format!("rank {rank} {detail}"), speaks: true }
+                Report::Followed { cause: format!("rank {rank} {detail}"), first_hand: true }
             }
         },
         Err(Problem::Failed(message)) => {
@@ -98,18 +98,23 @@ fn act(program: &dyn Program, job: Job, gpu: impl FnOnce(&Job) -> Result<Gpu>) -
     }
 }
 
-/// A rank that aborts the job gives the cause itself. For one that cannot, the lowest other does.
-fn followed(me: Rank, error: &job::Error) -> Report {
-    let lowest = Rank(u32::from(error.rank() == Some(Rank(0))));
-    let speaks = me == lowest && error.fault() != Some(job::Fault::Aborted);
-    Report::Followed { cause: error.to_string(), speaks }
+/// Under a launcher, one rank first_hand for a failed job: the lowest but for the cause, which may be
+/// dead. The others stay a moment, since a launcher may end all ranks when the first one fails.
+fn speak_for(job: &Job) -> Result<ExitCode> {
+    let Err(known) = job.check() else { return Ok(ExitCode::FAILURE) };
+    let speaker = Rank(u32::from(known.rank() == Some(Rank(0)) && job.size() > 1));
+    if job.rank() == speaker {
+        return Err(Problem::Cause(known.to_string()));
+    }
+    std::thread::sleep(Duration::from_millis(500));
+    Ok(ExitCode::FAILURE)
 }
 
 /// The job's results, or the one problem that the others follow from.
 fn conclude(reports: Vec<Report>) -> Result<ExitCode> {
     let first = reports.into_iter().min_by_key(|report| match report {
         Report::Began(_) => 0,
-        Report::Followed { speaks, .. } => 2 - u8::from(*speaks),
+        Report::Followed { first_hand, .. } => 2 - u8::from(*first_hand),
         Report::Done(_) => 3,
     });
     match first {
@@ -135,11 +140,12 @@ fn choose(options: &JobOptions, aloud: bool) -> Result<(GpuKind, u32)> {
 
 fn as_rank(program: &dyn Program) -> Result<ExitCode> {
     let (options, has_parent) = (program.options(), std::env::var_os(HAS_PARENT).is_some());
-    let report = match Job::join(&job_options(options)) {
-        Err(error) if error.rank().is_some() => {
-            Report::Followed { cause: error.to_string(), speaks: true }
+    let job = Job::join(&job_options(options)).map(Arc::new).map_err(Problem::from);
+    let report = match &job {
+        Err(Problem::Echo { message, .. }) => {
+            Report::Followed { cause: message.clone(), first_hand: true }
         }
-        Err(error) => Report::Began(error.into()),
+        Err(problem) => Report::Began(problem.clone()),
         Ok(job) => {
             let first = job.rank() == Rank(0);
             let report = act(program, job, |job| {
@@ -155,16 +161,16 @@ fn as_rank(program: &dyn Program) -> Result<ExitCode> {
             }
         }
     };
-    let status = match &report {
-        Report::Done(_) => ExitCode::SUCCESS,
-        Report::Began(problem) => problem.exit_code(),
-        Report::Followed { .. } => ExitCode::FAILURE,
-    };
-    match report {
-        _ if has_parent => {
-            print(serde_json::to_string(&report).map_err(Problem::failed)?).map(|()| status)
-        }
-        Report::Followed { speaks: false, .. } => Ok(status),
+    if has_parent {
+        print(serde_json::to_string(&report).map_err(Problem::failed)?)?;
+        return Ok(if matches!(report, Report::Done(_)) {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        });
+    }
+    match (&report, job) {
+        (Report::Began(Problem::Cause(_)) | Report::Followed { .. }, Ok(job)) => speak_for(&job),
         _ => conclude(vec![report]),
     }
 }
@@ -181,7 +187,7 @@ fn report_of(outcome: &Outcome, rank: Rank) -> Report {
         // The launcher itself ends the ranks that outstay a failure.
         match outcome.first_failure() == Some(rank) && status.signal().is_some() {
             true => Report::Began(Problem::Cause(cause)),
-            false => Report::Followed { cause, speaks: false },
+            false => Report::Followed { cause, first_hand: false },
         }
     })
 }
@@ -206,7 +212,7 @@ fn as_threads(program: &dyn Program, ranks: u32, kind: GpuKind, count: u32) -> R
     conclude(std::thread::scope(|scope| {
         let start = |(job, gpu): (Job, &Gpu)| {
             let gpu = gpu.clone();
-            scope.spawn(move || act(program, job, |_| Ok(gpu)))
+            scope.spawn(move || act(program, &Arc::new(job), |_| Ok(gpu)))
         };
         let threads: Vec<_> = jobs.into_iter().zip(gpus.iter().cycle()).map(start).collect();
         let finish = |thread: std::thread::ScopedJoinHandle<'_, _>| {

@@ -25,14 +25,24 @@ pub struct Arguments {
 
 impl Arguments {
     fn measure(&self, fabric: &mut Fabric, size: u64) -> Result<Value> {
-        let buffers = [fabric.alloc(size)?, fabric.alloc(size)?, fabric.alloc(8)?, fabric.alloc(16)?];
+        let buffers =
+            [fabric.alloc(size)?, fabric.alloc(size)?, fabric.alloc(8)?, fabric.alloc(16)?];
         let [source, target, arrivals, times] = buffers.each_ref().map(Buffer::region);
         let (me, message, mut before) = (fabric.rank(), pattern(size), 0);
         buffers[0].write(0, &message)?;
         let (rounds, samples) = self.repeats.measure(|rounds| {
             fabric.job().barrier()?;
             if me.0 < 2 {
-                let args = PingPongArgs { source, target, arrivals, times, size, before, peer: Rank(1 - me.0), rounds };
+                let args = PingPongArgs {
+                    source,
+                    target,
+                    arrivals,
+                    times,
+                    size,
+                    before,
+                    peer: Rank(1 - me.0),
+                    rounds,
+                };
                 watch(fabric.start(PingPong, Shape::new(1, 1), args)?, || {})?;
                 before += u64::from(rounds);
             }
@@ -46,7 +56,9 @@ impl Arguments {
         }
         buffers.into_iter().try_for_each(|buffer| fabric.free(buffer))?;
         let microseconds = 1e6 * samples.median() / 2.0;
-        Ok(json!({"bytes": size, "round_trips": rounds, "microseconds": microseconds, "spread_percent": samples.spread()}))
+        Ok(
+            json!({"bytes": size, "round_trips": rounds, "microseconds": microseconds, "spread_percent": samples.spread()}),
+        )
     }
 }
 

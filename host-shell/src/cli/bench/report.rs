@@ -12,7 +12,9 @@ const AIM: Duration = Duration::from_millis(30);
 
 /// A number from 1 to `MOST`.
 pub fn count<const MOST: u32>(text: &str) -> Result<u32, String> {
-    Some(number(text)?).filter(|count| (1..=MOST).contains(count)).ok_or_else(|| format!("must be from 1 to {MOST}"))
+    Some(number(text)?)
+        .filter(|count| (1..=MOST).contains(count))
+        .ok_or_else(|| format!("must be from 1 to {MOST}"))
 }
 
 #[derive(Args)]
@@ -86,9 +88,14 @@ impl Report {
         let headings = self.rows.first().map(|row| row.keys().cloned().collect());
         let cells = self.rows.iter().map(|row| row.values().map(cell).collect());
         let lines: Vec<Vec<String>> = headings.into_iter().chain(cells).collect();
-        let width = |column: usize| lines.iter().filter_map(|line| line.get(column)).map(String::len).max();
-        let pad = |(column, cell): (usize, &String)| format!("{cell:>0$}", width(column).unwrap_or(0));
-        lines.iter().map(|line| line.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ")).collect()
+        let width =
+            |column: usize| lines.iter().filter_map(|line| line.get(column)).map(String::len).max();
+        let pad =
+            |(column, cell): (usize, &String)| format!("{cell:>0$}", width(column).unwrap_or(0));
+        lines
+            .iter()
+            .map(|line| line.iter().enumerate().map(pad).collect::<Vec<_>>().join("  "))
+            .collect()
     }
 
     /// The lines to print, once the data has been verified.

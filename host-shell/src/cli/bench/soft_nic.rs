@@ -34,7 +34,10 @@ impl Program for Arguments {
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {
         let mut report = Report::new("soft-nic");
-        let mut add = |case: &str, measured: &Option<Measured>, base: &str, base_seconds: Option<f64>| {
+        let mut add = |case: &str,
+                       measured: &Option<Measured>,
+                       base: &str,
+                       base_seconds: Option<f64>| {
             if let Some((measured, base_seconds)) = measured.as_ref().zip(base_seconds) {
                 report.push(json!({
                     "case": case, "requests": measured.requests, "ns_each": 1e9 * measured.seconds,
@@ -44,10 +47,14 @@ impl Program for Arguments {
         };
         let small = Point { operation: Operation::Put, size: 8, waves: 1, lanes: 1, qps: 1 };
         let of = |requests: u32| Repeats { repeats: self.repeats, requests: Some(requests.max(1)) };
-        let seconds = |measured: &Option<Measured>| measured.as_ref().map(|measured| measured.seconds);
+        let seconds =
+            |measured: &Option<Measured>| measured.as_ref().map(|measured| measured.seconds);
 
         let mut fabric = context.connect_pair(&context.config)?;
-        let (large, timed) = (Point { size: 1 << 20, ..small }, Repeats { repeats: 3 * self.repeats, requests: None });
+        let (large, timed) = (
+            Point { size: 1 << 20, ..small },
+            Repeats { repeats: 3 * self.repeats, requests: None },
+        );
         let written = large.measure(&mut fabric, &timed)?;
         let copied = written.as_ref().map(|_| large.memcpy(&timed)).transpose()?;
         add("1 MiB writes", &written, "memcpy", copied.map(|samples| samples.median()));

@@ -48,7 +48,9 @@ pub fn pattern(len: u64) -> Vec<u8> {
 /// The seconds from the first start to the last end in a buffer of such pairs.
 pub fn elapsed(fabric: &Fabric, times: &Buffer) -> f64 {
     let times = times.to_vec::<[u64; 2]>();
-    let (start, end) = times.iter().fold((u64::MAX, 0), |(first, last), [start, end]| (first.min(*start), last.max(*end)));
+    let (start, end) = times
+        .iter()
+        .fold((u64::MAX, 0), |(first, last), [start, end]| (first.min(*start), last.max(*end)));
     end.saturating_sub(start).max(1) as f64 / fabric.gpu().clock_rate() as f64
 }
 
@@ -89,13 +91,28 @@ impl Point {
             let regions = [&source, &target, &times].map(Buffer::region);
             let (count, samples) = repeats.measure(|requests| {
                 let [source, target, record] = regions;
-                let args = StreamArgs { source, target, times: record, size, peer, requests, lanes, qps, places, padding: 0 };
+                let args = StreamArgs {
+                    source,
+                    target,
+                    times: record,
+                    size,
+                    peer,
+                    requests,
+                    lanes,
+                    qps,
+                    places,
+                    padding: 0,
+                };
                 self.launch(fabric, args)?;
                 posted += u64::from(requests) * u64::from(posters);
                 Ok(elapsed(fabric, &times))
             })?;
             let requests = u64::from(count) * u64::from(posters);
-            measured = Some(Measured { requests, seconds: samples.median() / f64::from(posters), spread: samples.spread() });
+            measured = Some(Measured {
+                requests,
+                seconds: samples.median() / f64::from(posters),
+                spread: samples.spread(),
+            });
         }
 
         let posted = fabric.job().sum(posted)?;
@@ -106,7 +123,9 @@ impl Point {
             Operation::Put | Operation::OwnedPut => target.to_vec::<u8>() == expected,
         };
         if !intact {
-            return Err(Problem::failed(format_args!("the data of {size}-byte requests arrived wrong")));
+            return Err(Problem::failed(format_args!(
+                "the data of {size}-byte requests arrived wrong"
+            )));
         }
         [source, target, times].into_iter().try_for_each(|buffer| fabric.free(buffer))?;
         Ok(measured)

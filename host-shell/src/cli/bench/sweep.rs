@@ -13,7 +13,9 @@ use wavebell_core::MAX_MESSAGE;
 
 /// The size of one request.
 pub fn size(text: &str) -> Result<u64, String> {
-    Some(bytes(text)?).filter(|size| (1..=MAX_MESSAGE).contains(size)).ok_or_else(|| "must be from 1 to 1G".into())
+    Some(bytes(text)?)
+        .filter(|size| (1..=MAX_MESSAGE).contains(size))
+        .ok_or_else(|| "must be from 1 to 1G".into())
 }
 
 #[derive(Args)]
@@ -59,10 +61,16 @@ impl Sweep<'_> {
     /// Each number of waves runs on one queue pair, and spread over up to `most_qps`.
     fn points(&self, gpu: &Gpu, most_qps: u32) -> Result<Vec<Point>> {
         let Self { operation, bandwidth, arguments, .. } = *self;
-        let sizes: &[u64] = if bandwidth { &[64, 1 << 10, 16 << 10, 256 << 10, 1 << 20] } else { &[8] };
-        let all_lanes = given_or(&arguments.lanes, &[1, if bandwidth { 1 } else { gpu.wave_width() }]);
+        let sizes: &[u64] =
+            if bandwidth { &[64, 1 << 10, 16 << 10, 256 << 10, 1 << 20] } else { &[8] };
+        let all_lanes =
+            given_or(&arguments.lanes, &[1, if bandwidth { 1 } else { gpu.wave_width() }]);
         if all_lanes.iter().any(|&lanes| lanes > gpu.wave_width()) {
-            return Err(Problem::usage(format_args!("--lanes: a wave of {} has {}", gpu.name(), gpu.wave_width())));
+            return Err(Problem::usage(format_args!(
+                "--lanes: a wave of {} has {}",
+                gpu.name(),
+                gpu.wave_width()
+            )));
         }
         let mut points = Vec::new();
         for size in given_or(&arguments.sizes, sizes) {
