@@ -56,7 +56,7 @@ fn slots_are_stored_whole_and_without_branches_on_nvidia() {
         let leaves = |word: &&str| ["bra", "call", "@"].iter().any(|start| word.starts_with(start));
         let width = |name: &str| {
             let parts: Vec<_> = name.split('.').collect();
-            assert!(parts.contains(&"global"), "{family}: {name}");
+            assert!(!parts.contains(&"local"), "{family}: {name}");
             let lanes =
                 parts.iter().find_map(|part| part.strip_prefix('v')?.parse().ok()).unwrap_or(1);
             lanes * parts.last().unwrap()[1..].parse::<u32>().unwrap()

@@ -276,6 +276,38 @@ fn a_write_back_touches_only_dirty_bytes() {
 }
 
 #[test]
+fn a_plain_store_waits_in_the_l2_unless_its_memory_is_uncached() {
+    let Some(tools) = Toolchain::find_or_skip() else { return };
+    let code = crate::assemble(
+        &tools,
+        "global_store_dword v1, v2, s[0:1]\ns_waitcnt vmcnt(0)\nidle: s_sleep 1\ns_branch idle",
+    );
+    for (kind, seen) in [(MemoryKind::Device, 0), (MemoryKind::Host, 0), (MemoryKind::Uncached, 1)]
+    {
+        let mut gpu = Gpu::new(Config::seeded(1));
+        let (module, memory) = (gpu.load(&code), gpu.upload(kind, &[0_u32]));
+        gpu.start(Launch::new(&module, "test", 1, 1).argument(memory.address())).unwrap();
+        while gpu.step() == Progress::Busy {}
+        assert_eq!(memory.read::<u32>(DATA), seen, "{kind:?}");
+    }
+}
+
+#[test]
+fn dirty_lines_are_evicted_before_the_cache_is_full() {
+    let Some(tools) = Toolchain::find_or_skip() else { return };
+    let program = "v_lshlrev_b32 v0, 7, v0\nglobal_store_dword v0, v2, s[0:1] sc1\ns_waitcnt vmcnt(0)\nidle: s_sleep 1\ns_branch idle";
+    let mut gpu = Gpu::new(Config::seeded(1));
+    let (module, memory) = (
+        gpu.load(&crate::assemble(&tools, program)),
+        gpu.upload(MemoryKind::Host, &[0_u32; 1024 * 32]),
+    );
+    gpu.start(Launch::new(&module, "test", 1, 1024).argument(memory.address())).unwrap();
+    (0..1000).for_each(|_| _ = gpu.step());
+    let arrived: u32 = memory.to_vec::<u32>().iter().sum();
+    assert!((1..512).contains(&arrived), "{arrived} of 1024 lines reached memory");
+}
+
+#[test]
 fn a_launch_acquires_at_its_start_and_releases_at_its_end() {
     let Some(tools) = Toolchain::find_or_skip() else {
         return;

@@ -1,6 +1,7 @@
 // Compares declarations translated from Rust with HIP's own.
 #define __HIP_DISABLE_CPP_FUNCTIONS__
 #include <hip/hip_runtime_api.h>
+#include <hsa/hsa_ext_amd.h>
 
 namespace rust {
 using c_void = void;

@@ -51,7 +51,10 @@ fn the_stand_in_matches_the_headers() {
 
 #[test]
 fn the_executor_matches_the_headers() {
-    let Some(objections) = objections(&executor()) else { return };
+    // The calls for real NICs are looked up apart, and the stand-in does not have them.
+    let for_nics = read(&["../../../host-shell/src/gpu/hip/rdma.rs"]);
+    assert!(!Translation::of(&for_nics).functions.is_empty());
+    let Some(objections) = objections(&[executor(), for_nics].concat()) else { return };
     assert!(objections.is_empty(), "{objections}");
 }
 

@@ -2,8 +2,8 @@
 
 use syn::parse::ParseStream;
 use syn::{
-    Expr, FnArg, Ident, Item, ItemStruct, Lit, ParenthesizedGenericArguments, ReturnType, Token,
-    Type,
+    Expr, ExprLit, FnArg, Ident, ImplItem, Item, ItemStruct, Lit, Local,
+    ParenthesizedGenericArguments, ReturnType, Stmt, Token, Type,
 };
 
 /// The one struct that wavebell passes to HIP.
@@ -29,7 +29,7 @@ fn camel_case(name: &Ident) -> String {
 
 fn number(expression: &Expr) -> &str {
     match expression {
-        Expr::Lit(syn::ExprLit { lit: Lit::Int(number), .. }) => number.base10_digits(),
+        Expr::Lit(ExprLit { lit: Lit::Int(number), .. }) => number.base10_digits(),
         _ => panic!("a constant that is no plain number"),
     }
 }
@@ -38,7 +38,7 @@ fn cpp(ty: &Type) -> String {
     match ty {
         Type::Ptr(pointer) => format!("rust::pointer<{}>", cpp(&pointer.elem)),
         Type::Array(array) => format!("rust::array<{}, {}>", cpp(&array.elem), number(&array.len)),
-        Type::Path(path) => format!("rust::{}", path.path.require_ident().unwrap()),
+        Type::Path(path) => format!("rust::{}", path.path.segments.last().unwrap().ident),
         _ => panic!("a type that C has no name for"),
     }
 }
@@ -86,10 +86,32 @@ impl Translation {
                         all.function(&name, signature.inputs.iter(), &signature.output);
                     }
                 }
+                Item::Impl(methods) => {
+                    methods.items.iter().for_each(|method| all.looked_up(method))
+                }
                 _ => {}
             }
         }
         all
+    }
+
+    /// A method that looks a function up: it declares the type, then binds the name first in a tuple.
+    fn looked_up(&mut self, method: &ImplItem) {
+        let ImplItem::Fn(method) = method else { return };
+        let [Stmt::Item(Item::Type(alias)), binding, ..] = &method.block.stmts[..] else { return };
+        let Type::BareFn(call) = &*alias.ty else { return };
+        if let Stmt::Local(Local { init: Some(init), .. }) = binding
+            && let Expr::Tuple(values) = &*init.expr
+            && let Some(Expr::Lit(ExprLit { lit: Lit::Str(name), .. })) = values.elems.first()
+        {
+            self.function(
+                &name.parse().unwrap(),
+                call.inputs.iter().map(|input| &input.ty),
+                &call.output,
+            );
+        } else {
+            panic!("cannot tell which function {} looks up", method.sig.ident);
+        }
     }
 
     fn require(&mut self, condition: String) {
