@@ -1,5 +1,5 @@
 //! `libamdhip64.so` for machines with no AMD GPU: the HIP calls that wavebell makes, on the gfx942
-//! interpreter.
+//! interpreter. The file is `libwavebell_hip_standin.so`; preload it, or load it by its path.
 //!
 //! It is strict. A bad handle, a pointer of the wrong kind or a flag that is not modelled fails the
 //! call, and the reason goes to standard error. Work on a stream happens after its call has

@@ -3,12 +3,12 @@
 
 mod common;
 
-use amdhip64::abi::*;
-use amdhip64::api::*;
 use common::{code, function, get, launch, load, malloc, stream};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use wavebell_hip_standin::abi::*;
+use wavebell_hip_standin::api::*;
 
 fn register(words: &'static [AtomicU64]) -> hipError_t {
     // SAFETY: the memory lives for ever and is made of atomics.
@@ -23,11 +23,12 @@ fn device_pointer(word: &AtomicU64) -> Result<hipDeviceptr_t, hipError_t> {
 }
 
 #[test]
-fn the_shared_library_loads_and_describes_a_gfx942() {
-    let path = std::env::current_exe().unwrap().with_file_name("libamdhip64.so");
+fn once_loaded_the_library_answers_to_hips_name_and_describes_a_gfx942() {
+    let path = std::env::current_exe().unwrap().with_file_name("libwavebell_hip_standin.so");
     // SAFETY: the library is this package's, and the signatures are those in its source.
     unsafe {
-        let library = libloading::Library::new(path).unwrap();
+        let _by_path = libloading::Library::new(path).unwrap();
+        let library = libloading::Library::new("libamdhip64.so").unwrap();
         type Properties = unsafe extern "C" fn(*mut hipDeviceProp_tR0600, c_int) -> hipError_t;
         let query = library.get::<Properties>(b"hipGetDevicePropertiesR0600").unwrap();
         let mut properties = std::mem::zeroed();

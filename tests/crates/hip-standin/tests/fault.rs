@@ -2,9 +2,9 @@
 
 mod common;
 
-use amdhip64::abi::*;
-use amdhip64::api::*;
 use common::{code, function, launch, load, malloc, stream};
+use wavebell_hip_standin::abi::*;
+use wavebell_hip_standin::api::*;
 
 #[test]
 fn a_host_pointer_in_a_kernel_is_an_illegal_address_that_sticks() {

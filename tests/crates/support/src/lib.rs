@@ -44,10 +44,22 @@ pub fn code(arch: &str) -> PathBuf {
     folder
 }
 
-/// The `wavebell` command, with the stand-in for HIP's runtime where it will find it.
+/// The stand-in for HIP's runtime, which answers to that runtime's name once it is loaded.
+pub fn stand_in() -> PathBuf {
+    built().join("libwavebell_hip_standin.so")
+}
+
+/// Loads the stand-in into this process for good, so that an AMD GPU opens on the interpreter.
+#[allow(unsafe_code)]
+pub fn load_interpreter() {
+    // SAFETY: the library is this workspace's, and runs nothing when it is loaded.
+    std::mem::forget(unsafe { libloading::Library::new(stand_in()) }.expect("the stand-in loads"));
+}
+
+/// The `wavebell` command, with the stand-in loaded in place of HIP's runtime.
 pub fn wavebell_on_interpreter() -> Command {
     let mut command = wavebell();
-    command.env("LD_LIBRARY_PATH", built());
+    command.env("LD_PRELOAD", stand_in());
     command
 }
 

@@ -8,7 +8,11 @@ const AMD: [&str; 5] = ["gfx942", "gfx950", "gfx90a", "gfx1100", "gfx1201"];
 
 /// The stores of one RDMA write: 128 bits for each slot, and on bnxt 64 for the MSN table.
 fn expected_stores(family: Family) -> Vec<u32> {
-    if family == Family::Bnxt { vec![64, 128, 128, 128] } else { vec![128; 4] }
+    match family {
+        Family::Bnxt => vec![64, 128, 128, 128],
+        Family::Ionic => vec![128; 4],
+        _ => vec![128; 3],
+    }
 }
 
 fn check_wqe_write(name: &str, family: Family, branches: Vec<&str>, mut stores: Vec<u32>) {

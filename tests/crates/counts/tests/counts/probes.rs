@@ -49,7 +49,8 @@ fn a_wqe_write_stores_the_bytes_that_the_host_encodes() {
             };
             let wqe = with_nic!(family, N => N::encode_send(&Request::write(probe.to, probe.from), place));
             let (entry, words) = (gpu.nic().entry(position.0), wqe.slots.map(|slot| slot.0));
-            assert_eq!(entry, bytemuck::bytes_of(&words)[..entry.len()], "{family} {probe:?}");
+            let stored = entry.len() - 16 * usize::from(wqe.ends_early);
+            assert_eq!(entry[..stored], bytemuck::bytes_of(&words)[..stored], "{family} {probe:?}");
             assert_eq!(gpu.nic().send(position.0), requests::write(probe), "{family}");
             assert_eq!(wqe.table.is_some(), family == Family::Bnxt);
             if let Some((offset, word)) = wqe.table {

@@ -1,12 +1,12 @@
 //! Small kernels, and safe wrappers round the calls that most tests make.
 #![allow(unsafe_code, dead_code)]
 
-use amdhip64::abi::*;
-use amdhip64::api::*;
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use wavebell_gfx942::CodeObject;
 use wavebell_gfx942::toolchain::Toolchain;
+use wavebell_hip_standin::abi::*;
+use wavebell_hip_standin::api::*;
 
 const SOURCE: &str = r#"
 #define KERNEL extern "C" __attribute__((global)) void
