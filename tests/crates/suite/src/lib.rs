@@ -1,0 +1,9 @@
+//! The harness of the conformance suite: it plays a script for each thread, on every NIC family, on
+//! the CPU in waves of 1, 32 and 64 lanes, and on the gfx942 interpreter.
+
+mod script;
+mod setup;
+
+pub use script::{Played, Script, Steps, step};
+pub use setup::{LEN, Peer, Setup, each_setup, each_width, source_word};
+pub use wavebell_script_kernel::{Answer, Call, Place, Step, Verb};
