@@ -105,7 +105,7 @@ fn an_owned_queue_can_be_shared_again() {
         let width = u64::from(setup.gpu.wave_width());
         setup.jittery(6).with(|config| (config.queue_depth, config.start_index) = (32, 0xffff_ffd0)).run(1, |me| {
             let script = |thread: u64| {
-                let at = |part| 64 * thread + 32 * part;
+                let at = |part: u64| 64 * thread + 32 * part;
                 let owned = Step { repeats: 3, ..me.write(me.rank, at(0), 8) };
                 let owned = owned.call(if thread < width { Call::OWNED } else { Call::NOTHING });
                 let (early, sync) = (me.write(me.rank, at(1), 8).call(Call::DEFER), step(Call::SYNC, me.rank));

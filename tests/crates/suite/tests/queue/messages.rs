@@ -61,7 +61,7 @@ fn each_lane_gets_a_message_of_its_own_over_many_laps() {
         let setup = setup.with(|config| (config.receive_depth, config.start_index) = (128, 0xffff_ff00));
         setup.run(2, |me| {
             let script = |thread| {
-                let round = |round| {
+                let round = |round: u64| {
                     let message = Step { immediate: 1000 * round + thread, ..send(me, 0, 8) };
                     [receive(me, 8 * thread, 8), step(Call::SYNC, me.rank), message, step(Call::WAIT_RECEIVE, me.after(1))]
                 };

@@ -10,7 +10,7 @@ fn when_quiet_returns_among_racing_pollers_every_earlier_write_has_landed() {
         let threads = setup.threads(4);
         setup.jittery(7).with(|config| config.queue_depth = 16).run(1, |me| {
             let script = |thread: u64| {
-                let round = |round| {
+                let round = |round: u64| {
                     let at = 8 * (4 * thread + round);
                     // The first load leaves a stale line for the quiet to deal with.
                     [me.load(at), me.write(me.rank, at, 8), step(Call::QUIET, me.rank), me.load(at)]
@@ -72,7 +72,7 @@ fn blocks_on_different_caches_release_their_own_payloads() {
     each_setup(|setup| {
         setup.jittery(10).run(1, |me| {
             let script = |block: u64| {
-                let round = |round| {
+                let round = |round: u64| {
                     let at = 256 * block + 8 * round;
                     [step(Call::STORE, me.rank).at(me.source(at, 8)).value(at + 1), me.write(me.rank, at, 8)]
                 };
@@ -134,11 +134,11 @@ fn a_write_that_outlives_its_launch_does_not_land_in_the_next_round() {
         setup.jittery(13).run(2, |me| {
             let (peer, word) = (me.after(1), me.target(8, 8));
             for round in 1..=20 {
-                let tag = |tag| Step { verb: Verb::INLINE, ..me.write(peer, 0, 8) }.value(tag);
+                let inline = Step { verb: Verb::INLINE, ..me.write(peer, 0, 8) };
                 if me.rank == Rank(0) {
-                    me.play([vec![tag(u64::MAX); 20]]).ok();
+                    me.play([vec![inline.value(u64::MAX); 20]]).ok();
                     let signal = Step { word, ..me.write(peer, 0, 0) }.call(Call::PUT_SIGNAL).value(1);
-                    me.play([vec![tag(round), signal]]).ok();
+                    me.play([vec![inline.value(round), signal]]).ok();
                 } else {
                     let wait = step(Call::WAIT_SIGNAL, peer).at(word).value(round);
                     assert_eq!(me.play([vec![wait, me.load(0)]]).ok()[0][1].value, round);
