@@ -1,6 +1,6 @@
 ; Memory accesses for device-core's amdgpu layer, which Rust cannot express: a scope narrower than
-; the system, and the global and constant address spaces. `wavebell build` appends one of the
-; fences-*.ll files, turns the two into bitcode and links that into every kernel.
+; the system, and the global and constant address spaces. `wavebell build` appends the other
+; files that `targets/` names for a GPU, turns all into bitcode and links that into every kernel.
 
 target datalayout = "e-m:e-p:64:64-p1:64:64-p2:32:32-p3:32:32-p4:64:64-p5:32:32-p6:32:32-p7:160:256:256:32-p8:128:128:128:48-p9:192:256:256:32-i64:64-v16:16-v24:32-v32:32-v48:64-v96:128-v192:256-v256:256-v512:512-v1024:1024-v2048:2048-n32:64-S32-A5-G1-ni:7:8:9"
 target triple = "amdgcn-amd-amdhsa"

@@ -1,7 +1,9 @@
-; Fences for every other AMD GPU: LLVM's own, which follow each one's memory model.
+; Fences for every other AMD GPU: LLVM's own, which follow each one's memory model. On gfx90a
+; LLVM 22 drops the wait after a write-back if nothing else is outstanding, so it is spelled out.
 
 define hidden void @wavebell_release() #1 {
   fence release
+  call void @wait()
   ret void
 }
 
@@ -16,7 +18,8 @@ define hidden void @wavebell_order_device() #1 {
 }
 
 define hidden void @wavebell_order_system() #1 {
-  fence acq_rel
+  call void @wavebell_release()
+  fence acquire
   ret void
 }
 

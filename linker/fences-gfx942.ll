@@ -6,16 +6,6 @@
 ; scope (`sc1`, or `sc0 sc1`) is performed at that scope by the time it has been waited for, so
 ; between two such accesses the wait alone is the whole fence.
 
-declare void @llvm.amdgcn.s.waitcnt(i32 immarg)
-
-; `s_waitcnt vmcnt(0)`, which no access is moved across.
-define internal void @wait() #1 {
-  fence syncscope("wavefront") acq_rel
-  call void @llvm.amdgcn.s.waitcnt(i32 3952)
-  fence syncscope("wavefront") acq_rel
-  ret void
-}
-
 ; LLVM 22 drops the wait after the write-back if nothing else is outstanding, so it is spelled out.
 define hidden void @wavebell_release() #1 {
   fence release

@@ -91,11 +91,14 @@ mod tests {
 
     #[test]
     fn only_gfx942_and_gfx950_get_their_fences() {
-        let bare_wait = |name: &str| {
-            name.parse::<Arch>().unwrap().shim().is_some_and(|shim| shim.contains("s.waitcnt"))
+        let own_fences = |name: &str| {
+            name.parse::<Arch>()
+                .unwrap()
+                .shim()
+                .is_some_and(|shim| shim.contains("Memory Model GFX942"))
         };
         assert_eq!(
-            ["gfx942", "gfx950", "gfx90a", "sm_90"].map(bare_wait),
+            ["gfx942", "gfx950", "gfx90a", "sm_90"].map(own_fences),
             [true, true, false, false]
         );
     }
