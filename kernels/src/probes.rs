@@ -6,7 +6,6 @@
 #![allow(unsafe_code)]
 
 use bytemuck::{Pod, Zeroable};
-use core::sync::atomic::{Ordering, compiler_fence};
 use wavebell_core::{
     Local, Net, Nic, Rank, Remote, Request, Result, Signal, WorkRing, global_ptr, kernel,
 };
@@ -44,7 +43,8 @@ impl Probes {
         // SAFETY: the array has an item for each thread, as `Probes` requires.
         let probe = unsafe { global_ptr::<Probe>(self.0 + u64::from(offset)).read() };
         // The call starts with its arguments in registers, as it would in any kernel.
-        compiler_fence(Ordering::SeqCst);
+        #[cfg(target_arch = "amdgpu")]
+        core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
         probe
     }
 }

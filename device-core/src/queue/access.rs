@@ -28,6 +28,8 @@ pub struct QpState<'k, N> {
 pub struct Queue<'k, N> {
     pub qp: QpState<'k, N>,
     pub side: Side,
+    /// Loaded in one go, beside the first access to the queue. Unused fields are left out.
+    layout: Layout,
 }
 
 impl<'k, N: Nic> QpState<'k, N> {
@@ -53,7 +55,11 @@ impl<'k, N: Nic> QpState<'k, N> {
 
     #[inline(always)]
     pub fn queue(self, side: Side) -> Queue<'k, N> {
-        Queue { qp: self, side }
+        Queue {
+            qp: self,
+            side,
+            layout: self.constant(offset(side) + offset_of!(QueueRecord, layout)),
+        }
     }
 
     #[inline(always)]
@@ -87,30 +93,29 @@ impl<'k, N: Nic> QpState<'k, N> {
     }
 }
 
+#[inline(always)]
+fn offset(side: Side) -> usize {
+    match side {
+        Side::Send => offset_of!(QpRecord, send),
+        Side::Receive => offset_of!(QpRecord, receive),
+    }
+}
+
 macro_rules! counters {
     ($($name:ident),*) => {$(
         #[inline(always)]
         pub fn $name(self) -> DeviceWord {
-            self.qp.word(self.offset() + offset_of!(QueueRecord, counters.$name))
+            self.qp.word(offset(self.side) + offset_of!(QueueRecord, counters.$name))
         }
     )*};
 }
 
 impl<N: Nic> Queue<'_, N> {
-    #[inline(always)]
-    fn offset(self) -> usize {
-        match self.side {
-            Side::Send => offset_of!(QpRecord, send),
-            Side::Receive => offset_of!(QpRecord, receive),
-        }
-    }
-
     counters!(reserved, progress, rung, resting);
 
-    /// Only the fields that are used get loaded.
     #[inline(always)]
     pub fn layout(self) -> Layout {
-        self.qp.constant(self.offset() + offset_of!(QueueRecord, layout))
+        self.layout
     }
 
     /// The word of marks that covers `position`.

@@ -40,17 +40,8 @@ impl Protocol for Shared {
     #[inline(always)]
     fn publish<N: Nic>(queue: Queue<'_, N>, written: Written) {
         let Written { from, to, first_in_line, .. } = written;
-        // A publisher goes through the marks in order, so those in later words can go first, and
-        // all of the entries turn ready at once with the first word.
-        let mut later = marks::next_word(from);
-        while !later.reaches(to) {
-            queue.mark(later).fetch_xor(marks::bits(later, to));
-            later = later.plus(32);
-        }
-        let (word, bits) = (queue.mark(from), marks::bits(from, to));
-        if first_in_line {
-            // The baton is ours, so nobody is looking at the marks: no need to wait for this.
-            word.fetch_xor(bits | Baton::at(from, false).bits());
+        if !first_in_line {
+            mark_later_words(queue, from, to);
         }
         // The wave's entries and payloads come before its marks, for the publisher and through it
         // for the NIC. A publisher's own next fence may do that already.
@@ -62,10 +53,13 @@ impl Protocol for Shared {
             }
         }
         if !first_in_line {
-            let Some(baton) = Baton::find(word.fetch_xor(bits).get(), from) else { return };
+            let word = queue.mark(from);
+            let Some(baton) = Baton::find(word.fetch_xor(marks::bits(from, to)).get(), from) else {
+                return;
+            };
             word.fetch_xor(baton.bits());
         }
-        carry(queue, to, written.head, written.deferred);
+        carry(queue, written);
     }
 
     #[inline(always)]
@@ -82,18 +76,38 @@ impl Protocol for Shared {
         if !unclaimed || word.compare_swap(seen, seen ^ baton.bits()).get() != seen {
             return false;
         }
-        carry(queue, end, last_request(queue, end).1, false);
+        let head = last_request(queue, end).1;
+        carry(queue, Written { from: end, to: end, head, first_in_line: false, deferred: false });
         true
     }
 }
 
-/// Holds the baton, with all before `end` ready, until it can be left at an entry that is not.
+/// Marks the entries of `from..to` that lie beyond the word of `from`. A publisher goes through the
+/// marks in order, so these can go first, and all the entries turn ready at once with that word.
 #[inline(always)]
-fn carry<N: Nic>(queue: Queue<'_, N>, mut end: Position, mut head: u64, mut deferred: bool) {
+fn mark_later_words<N: Nic>(queue: Queue<'_, N>, from: Position, to: Position) {
+    let mut later = marks::next_word(from);
+    while !later.reaches(to) {
+        queue.mark(later).fetch_xor(marks::bits(later, to));
+        later = later.plus(32);
+    }
+}
+
+/// Holds the baton, with all that is `written` released, until it can be left at an entry that is
+/// not ready.
+#[inline(always)]
+fn carry<N: Nic>(queue: Queue<'_, N>, written: Written) {
+    let Written { from, to: mut end, mut head, mut deferred, first_in_line } = written;
     let mut rounds = 0;
     loop {
         if !deferred {
             ring(queue, end, head);
+        }
+        if first_in_line && rounds == 0 {
+            // The baton was known to be ours, so nobody is looking at these marks, and the doorbell
+            // did not have to wait for them.
+            mark_later_words(queue, from, end);
+            queue.mark(from).fetch_xor(marks::bits(from, end) | Baton::at(from, false).bits());
         }
         // This doorbell and these entries come before the baton, for the next publisher: doorbells
         // never go backwards.

@@ -154,10 +154,15 @@ impl Step {
             Verb::SEND => Request::send(local),
             Verb::FETCH_ADD => Request::fetch_add(remote, local, self.value),
             Verb::COMPARE_SWAP => Request::compare_swap(remote, local, self.expected, self.value),
-            _ if local.len() == 4 => Request::masked32(remote, local, self.masked(self.value as u32, self.expected as u32)),
+            _ if local.len() == 4 => Request::masked32(
+                remote,
+                local,
+                self.masked(self.value as u32, self.expected as u32),
+            ),
             _ => Request::masked64(remote, local, self.masked(self.value, self.expected)),
         };
-        let request = u32::try_from(self.immediate).map_or(request, |value| request.with_immediate(value));
+        let request =
+            u32::try_from(self.immediate).map_or(request, |value| request.with_immediate(value));
         Ok(if self.fenced != 0 { request.fenced() } else { request })
     }
 }
@@ -171,7 +176,11 @@ fn describe(message: Received, last: Option<Ticket>) -> (u64, u64) {
 
 /// Returns the step's `value` and `detail`.
 #[inline(always)]
-fn take<N: Nic>(net: &Net<'_, N>, step: &Step, ticket: &mut Option<Ticket>) -> Result<(u64, u64)> {
+fn take<N: Nic>(
+    net: &Net<'_, N>,
+    step: &Step,
+    [ticket, receive]: &mut [Option<Ticket>; 2],
+) -> Result<(u64, u64)> {
     let qp = net.qp(step.peer, step.qp)?;
     let last = || ticket.ok_or(Error::custom(0));
     match step.call {
@@ -206,13 +215,16 @@ fn take<N: Nic>(net: &Net<'_, N>, step: &Step, ticket: &mut Option<Ticket>) -> R
         Call::WAIT => qp.wait(last()?)?,
         Call::POLL => return Ok((qp.poll(last()?)?.into(), 0)),
         Call::WAIT_SIGNAL => {
-            return Ok((qp.wait_signal(&net.memory(step.local.region)?, step.local.offset, step.value)?, 0));
+            return Ok((
+                qp.wait_signal(&net.memory(step.local.region)?, step.local.offset, step.value)?,
+                0,
+            ));
         }
-        Call::POST_RECEIVE => *ticket = Some(qp.post_receive(step.local(&qp, 0)?)?),
-        Call::WAIT_RECEIVE => return Ok(describe(qp.wait_receive()?, *ticket)),
+        Call::POST_RECEIVE => *receive = Some(qp.post_receive(step.local(&qp, 0)?)?),
+        Call::WAIT_RECEIVE => return Ok(describe(qp.wait_receive()?, *receive)),
         Call::POLL_RECEIVES => {
             let messages = qp.poll_receives::<4>()?;
-            let newest = messages.last().map_or(0, |message| describe(*message, *ticket).1);
+            let newest = messages.last().map_or(0, |message| describe(*message, *receive).1);
             return Ok((messages.len() as u64, newest));
         }
         Call::LOAD => return Ok((net.memory(step.local.region)?.load(step.local.offset)?, 0)),
@@ -233,11 +245,11 @@ fn item<T>(memory: &Memory<'_>, index: u64) -> Result<*mut T> {
 fn play<N: Nic>(net: Net<'_, N>, args: Args) -> Result<()> {
     let (steps, answers) = (net.memory(args.steps)?, net.memory(args.answers)?);
     let first = u64::from(net.block() * net.threads() + net.thread()) * args.count;
-    let mut ticket = None;
+    let mut tickets = [None; 2];
     for index in first..first + args.count {
         // SAFETY: `item` has checked the place, which only this thread uses.
         let step = unsafe { item::<Step>(&steps, index)?.read() };
-        let answer = match take(&net, &step, &mut ticket) {
+        let answer = match take(&net, &step, &mut tickets) {
             Ok((value, detail)) => Answer { error: 0, value, detail },
             Err(error) => Answer { error: error.to_bits(), ..Answer::default() },
         };

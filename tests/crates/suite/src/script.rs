@@ -59,7 +59,9 @@ impl Played {
 
     /// The kinds of the errors of a thread's steps.
     pub fn kinds(&self, thread: usize) -> Vec<Option<ErrorKind>> {
-        (0..self.answers[thread].len()).map(|step| self.error(thread, step).map(Error::kind)).collect()
+        (0..self.answers[thread].len())
+            .map(|step| self.error(thread, step).map(Error::kind))
+            .collect()
     }
 
     /// The error that the host saw.

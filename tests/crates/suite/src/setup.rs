@@ -92,7 +92,8 @@ impl Setup {
             work(&mut Peer { rank: fabric.rank(), fabric, source, target, steps, answers });
             Ok(())
         };
-        wavebell::run_threads(ranks, &self.gpu, &self.config, rank).unwrap_or_else(|error| panic!("{error}"));
+        wavebell::run_threads(ranks, &self.gpu, &self.config, rank)
+            .unwrap_or_else(|error| panic!("{error}"));
     }
 }
 
@@ -128,7 +129,11 @@ impl Peer<'_> {
 
     /// A write of these bytes of the source to the same ones of the target of `peer`.
     pub fn write(&self, peer: Rank, offset: u64, len: u64) -> Step {
-        step(Call::POST, peer).request(Verb::WRITE, self.source(offset, len), self.target(offset, len))
+        step(Call::POST, peer).request(
+            Verb::WRITE,
+            self.source(offset, len),
+            self.target(offset, len),
+        )
     }
 
     /// A load of a word of the target.
@@ -155,7 +160,11 @@ impl Peer<'_> {
         self.target.read(offset, &mut found).expect("within the target");
         let byte = |at: u64| source_word(from, at & !7).to_ne_bytes()[at as usize % 8];
         let wrong = (offset..).zip(found).find(|&(at, found)| found != byte(at));
-        assert_eq!(wrong, None, "rank {} lacks {len} bytes at {offset} from rank {from}", self.rank);
+        assert_eq!(
+            wrong, None,
+            "rank {} lacks {len} bytes at {offset} from rank {from}",
+            self.rank
+        );
     }
 
     /// Launches one block, with a thread for each script.
@@ -164,17 +173,31 @@ impl Peer<'_> {
     }
 
     /// Launches `blocks` blocks, among which the scripts are divided evenly.
-    pub fn play_blocks(&mut self, blocks: u32, scripts: impl IntoIterator<Item = Script>) -> Played {
+    pub fn play_blocks(
+        &mut self,
+        blocks: u32,
+        scripts: impl IntoIterator<Item = Script>,
+    ) -> Played {
         let scripts: Vec<Script> = scripts.into_iter().collect();
         let count = scripts.iter().map(Vec::len).max().expect("a script").max(1);
         let idle = std::iter::repeat(step(Call::NOTHING, self.rank));
-        let padded = scripts.iter().flat_map(|script| script.iter().copied().chain(idle.clone()).take(count));
+        let padded = scripts
+            .iter()
+            .flat_map(|script| script.iter().copied().chain(idle.clone()).take(count));
         self.steps.write(0, &padded.collect::<Vec<_>>()).expect("no more steps than fit");
-        let args = Args { steps: self.steps.region(), answers: self.answers.region(), count: count as u64 };
-        let launch = self.fabric.launch(Play, Shape::new(blocks, scripts.len() as u32 / blocks), args);
+        let args = Args {
+            steps: self.steps.region(),
+            answers: self.answers.region(),
+            count: count as u64,
+        };
+        let launch =
+            self.fabric.launch(Play, Shape::new(blocks, scripts.len() as u32 / blocks), args);
         let mut all = vec![Answer::default(); count * scripts.len()];
         self.answers.read(0, &mut all).expect("an answer for each step");
-        let answers = all.chunks(count).zip(&scripts).map(|(answers, script)| answers[..script.len()].to_vec());
+        let answers = all
+            .chunks(count)
+            .zip(&scripts)
+            .map(|(answers, script)| answers[..script.len()].to_vec());
         Played { answers: answers.collect(), launch }
     }
 }

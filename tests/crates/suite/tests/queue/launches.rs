@@ -21,7 +21,9 @@ fn a_kernels_own_error_reaches_the_host_for_that_launch_only() {
 fn blocks_that_cannot_all_be_resident_are_refused_unless_independent() {
     each_setup(|setup| {
         setup.run(1, |me| {
-            for shape in [Shape::new(5000, 1), Shape::new(0, 1), Shape::new(1, 0), Shape::new(1, 1025)] {
+            for shape in
+                [Shape::new(5000, 1), Shape::new(0, 1), Shape::new(1, 0), Shape::new(1, 1025)]
+            {
                 let refused = me.fabric.launch(Play, shape, Args::zeroed()).unwrap_err();
                 assert!(refused.is_usage(), "{refused}");
             }
@@ -36,7 +38,9 @@ fn add_up<N: Nic>(net: Net<N>, region: Region) -> wavebell_core::Result<()> {
     words.store(8 * (first + u64::from(net.thread())), first + u64::from(net.thread()))?;
     net.sync_block();
     if net.thread() == 0 {
-        let sum = (0..net.threads().into()).map(|thread: u64| words.load::<u64>(8 * (first + thread))).sum::<Result<u64, _>>()?;
+        let sum = (0..net.threads().into())
+            .map(|thread: u64| words.load::<u64>(8 * (first + thread)))
+            .sum::<Result<u64, _>>()?;
         words.store(8 * first, sum)?;
     }
     Ok(())
@@ -51,7 +55,9 @@ fn every_independent_block_runs_once_with_its_own_barrier() {
             fabric.launch(AddUp, Shape::new(50, 6).independent(), words.region())?;
             Ok(words.to_vec::<u64>())
         });
-        assert!(words.unwrap()[0].iter().step_by(6).copied().eq((0..50).map(|block| 36 * block + 15)));
+        assert!(
+            words.unwrap()[0].iter().step_by(6).copied().eq((0..50).map(|block| 36 * block + 15))
+        );
     }
 }
 
@@ -65,7 +71,9 @@ kernel!(Panics = panics(u8));
 #[test]
 fn a_panic_on_the_cpu_is_an_error_and_holds_no_other_wave_up() {
     for gpu in [Gpu::cpu(), Gpu::cpu_with_waves(4).unwrap()] {
-        let error = run_threads(1, &gpu, &Config::default(), |fabric| fabric.launch(Panics, Shape::new(1, 12), 0));
+        let error = run_threads(1, &gpu, &Config::default(), |fabric| {
+            fabric.launch(Panics, Shape::new(1, 12), 0)
+        });
         assert!(error.unwrap_err().to_string().contains("thread five"));
     }
 }

@@ -47,7 +47,10 @@ fn messages_fill_receives_in_order_with_their_lengths_and_immediates() {
                 (300, HAS_IMMEDIATE | WRITTEN),
                 (0, LAST_RECEIVE),
             ];
-            assert!(answers[8..13].iter().map(|answer| (answer.value, answer.detail)).eq(expected), "{answers:x?}");
+            assert!(
+                answers[8..13].iter().map(|answer| (answer.value, answer.detail)).eq(expected),
+                "{answers:x?}"
+            );
             me.expect(peer, 0, 4999);
             me.expect(peer, 9000, 300);
         });
@@ -58,20 +61,37 @@ fn messages_fill_receives_in_order_with_their_lengths_and_immediates() {
 fn each_lane_gets_a_message_of_its_own_over_many_laps() {
     each_width(|setup| {
         let threads = setup.threads(2);
-        let setup = setup.with(|config| (config.receive_depth, config.start_index) = (128, 0xffff_ff00));
+        let setup =
+            setup.with(|config| (config.receive_depth, config.start_index) = (128, 0xffff_ff00));
         setup.run(2, |me| {
             let script = |thread| {
                 let round = |round: u64| {
                     let message = Step { immediate: 1000 * round + thread, ..send(me, 0, 8) };
-                    [receive(me, 8 * thread, 8), step(Call::SYNC, me.rank), message, step(Call::WAIT_RECEIVE, me.after(1))]
+                    [
+                        receive(me, 8 * thread, 8),
+                        step(Call::SYNC, me.rank),
+                        message,
+                        step(Call::WAIT_RECEIVE, me.after(1)),
+                    ]
                 };
                 (0..8).flat_map(round).chain([step(Call::QUIET, me.after(1))]).collect()
             };
             let scripts: Vec<Script> = (0..threads).map(script).collect();
             let answers = me.play(scripts).ok();
-            let mut got: Vec<_> = answers.iter().flatten().filter(|answer| answer.value == 8).map(|answer| answer.detail as u32).collect();
+            let mut got: Vec<_> = answers
+                .iter()
+                .flatten()
+                .filter(|answer| answer.value == 8)
+                .map(|answer| answer.detail as u32)
+                .collect();
             got.sort_unstable();
-            assert!(got.into_iter().eq((0..8).flat_map(|round| (0..threads as u32).map(move |thread| 1000 * round + thread))));
+            assert!(
+                got.into_iter().eq(
+                    (0..8).flat_map(
+                        |round| (0..threads as u32).map(move |thread| 1000 * round + thread)
+                    )
+                )
+            );
         });
     });
 }
@@ -86,7 +106,10 @@ fn polling_takes_what_has_arrived_and_does_not_wait() {
             script.extend((1..=6).map(|immediate| Step { immediate, ..send(me, 0, 8) }));
             script.extend([step(Call::QUIET, me.rank), poll, poll, poll]);
             let answers = me.play([script]).ok().remove(0);
-            assert_eq!([6, 14, 15, 16].map(|at| (answers[at].value, answers[at].detail as u32)), [(0, 0), (4, 4), (2, 6), (0, 0)]);
+            assert_eq!(
+                [6, 14, 15, 16].map(|at| (answers[at].value, answers[at].detail as u32)),
+                [(0, 0), (4, 4), (2, 6), (0, 0)]
+            );
         });
     });
 }
@@ -94,14 +117,29 @@ fn polling_takes_what_has_arrived_and_does_not_wait() {
 #[test]
 fn a_send_with_no_receive_fails_and_a_receive_with_no_send_times_out() {
     each_setup(|setup| {
-        setup.with(|config| (config.timeout, config.qps) = (Duration::from_secs(1), 2)).run(1, |me| {
-            let lonely = Step { qp: 1, ..step(Call::WAIT_RECEIVE, me.rank) };
-            // The NIC gives up by itself, so the result does not depend on who notices first.
-            me.play([vec![send(me, 0, 8), lonely]]);
-            while me.fabric.failures().unwrap().len() < 2 {}
-            let kinds: Vec<_> = me.fabric.failures().unwrap().iter().map(|failure| failure.error().kind()).collect();
-            assert_eq!(kinds, [ErrorKind::Completion(Status::RnrRetryExcErr), ErrorKind::Timeout(Wait::Receive)]);
-        });
+        setup.with(|config| (config.timeout, config.qps) = (Duration::from_secs(1), 2)).run(
+            1,
+            |me| {
+                let lonely = Step { qp: 1, ..step(Call::WAIT_RECEIVE, me.rank) };
+                // The NIC gives up by itself, so the result does not depend on who notices first.
+                me.play([vec![send(me, 0, 8), lonely]]);
+                while me.fabric.failures().unwrap().len() < 2 {}
+                let kinds: Vec<_> = me
+                    .fabric
+                    .failures()
+                    .unwrap()
+                    .iter()
+                    .map(|failure| failure.error().kind())
+                    .collect();
+                assert_eq!(
+                    kinds,
+                    [
+                        ErrorKind::Completion(Status::RnrRetryExcErr),
+                        ErrorKind::Timeout(Wait::Receive)
+                    ]
+                );
+            },
+        );
     });
 }
 
@@ -115,15 +153,20 @@ fn a_message_too_long_for_its_receive_fails_both_ends_with_its_cause() {
             }
             me.barrier();
             if me.rank == Rank(0) {
-                let played = me.play([vec![send(me, 0, 8), send(me, 8, 9), step(Call::QUIET, peer)]]);
+                let played =
+                    me.play([vec![send(me, 0, 8), send(me, 8, 9), step(Call::QUIET, peer)]]);
                 assert_eq!(played.kinds(0)[2], Some(ErrorKind::Completion(Status::RemInvReqErr)));
             }
             me.barrier();
             if me.rank == Rank(1) {
                 // The write is flushed, and is noticed first. The good message is still delivered.
                 let take = step(Call::WAIT_RECEIVE, peer);
-                let played = me.play([vec![me.write(peer, 0, 8), step(Call::QUIET, peer), take, take]]);
-                assert_eq!(played.kinds(0)[2..], [None, Some(ErrorKind::Completion(Status::LocLenErr))]);
+                let played =
+                    me.play([vec![me.write(peer, 0, 8), step(Call::QUIET, peer), take, take]]);
+                assert_eq!(
+                    played.kinds(0)[2..],
+                    [None, Some(ErrorKind::Completion(Status::LocLenErr))]
+                );
                 assert_eq!(me.word(8), 0);
             }
         });

@@ -32,8 +32,13 @@ fn after_a_get_and_its_wait_the_caller_sees_the_data() {
         setup.jittery(8).run(2, |me| {
             let peer = me.after(1);
             let script = |thread: u64| {
-                let get = step(Call::POST_SIGNALED, peer).request(Verb::READ, me.target(8 * thread, 8), me.source(8 * thread, 8));
-                let wait = step(if thread.is_multiple_of(2) { Call::WAIT } else { Call::QUIET }, peer);
+                let get = step(Call::POST_SIGNALED, peer).request(
+                    Verb::READ,
+                    me.target(8 * thread, 8),
+                    me.source(8 * thread, 8),
+                );
+                let wait =
+                    step(if thread.is_multiple_of(2) { Call::WAIT } else { Call::QUIET }, peer);
                 vec![me.load(8 * thread), get, wait, me.load(8 * thread), step(Call::POLL, peer)]
             };
             let scripts: Vec<_> = (0..threads).map(script).collect();
@@ -54,10 +59,27 @@ fn a_signal_follows_what_other_waves_stored_and_posted_before_it() {
                 let at = 8 * thread;
                 let store = step(Call::STORE, me.rank).at(me.source(at, 8)).value(1000 + thread);
                 let signal = Step { word: me.target(word, 8), ..me.write(peer, 0, 0) }.value(1);
-                let signal = signal.call(if thread == threads - 1 { Call::PUT_SIGNAL } else { Call::NOTHING });
-                let (sync, wait) = (step(Call::SYNC, me.rank), step(Call::WAIT_SIGNAL, peer).at(me.target(word, 8)).value(1));
+                let signal = signal.call(if thread == threads - 1 {
+                    Call::PUT_SIGNAL
+                } else {
+                    Call::NOTHING
+                });
+                let (sync, wait) = (
+                    step(Call::SYNC, me.rank),
+                    step(Call::WAIT_SIGNAL, peer).at(me.target(word, 8)).value(1),
+                );
                 // The second barrier keeps the signalling lane's wave from waiting before it signals.
-                vec![me.load(at), store, me.write(peer, at, 8), sync, signal, sync, wait, me.load(at), step(Call::QUIET, peer)]
+                vec![
+                    me.load(at),
+                    store,
+                    me.write(peer, at, 8),
+                    sync,
+                    signal,
+                    sync,
+                    wait,
+                    me.load(at),
+                    step(Call::QUIET, peer),
+                ]
             };
             let scripts: Vec<_> = (0..threads).map(script).collect();
             for (thread, answers) in (0..).zip(me.play(scripts).ok()) {
@@ -74,7 +96,10 @@ fn blocks_on_different_caches_release_their_own_payloads() {
             let script = |block: u64| {
                 let round = |round: u64| {
                     let at = 256 * block + 8 * round;
-                    [step(Call::STORE, me.rank).at(me.source(at, 8)).value(at + 1), me.write(me.rank, at, 8)]
+                    [
+                        step(Call::STORE, me.rank).at(me.source(at, 8)).value(at + 1),
+                        me.write(me.rank, at, 8),
+                    ]
                 };
                 (0..16).flat_map(round).chain([step(Call::QUIET, me.rank)]).collect()
             };
@@ -92,10 +117,15 @@ fn overtaken(setup: &Setup, fenced: u32) -> usize {
     let count = std::sync::Mutex::new(0);
     setup.jittery(11).run(1, |me| {
         let pair = |at: u64| {
-            let read = step(Call::DEFER, me.rank).request(Verb::READ, me.target(4096 + at, 8), me.target(at, 8));
+            let read = step(Call::DEFER, me.rank).request(
+                Verb::READ,
+                me.target(4096 + at, 8),
+                me.target(at, 8),
+            );
             [read, Step { fenced, ..me.write(me.rank, at, 8) }]
         };
-        let script = (0..1600).step_by(8).flat_map(pair).chain([step(Call::QUIET, me.rank)]).collect();
+        let script =
+            (0..1600).step_by(8).flat_map(pair).chain([step(Call::QUIET, me.rank)]).collect();
         me.play([script]).ok();
         *count.lock().unwrap() = (0..1600).step_by(8).filter(|at| me.word(4096 + at) != 0).count();
     });
@@ -137,7 +167,8 @@ fn a_write_that_outlives_its_launch_does_not_land_in_the_next_round() {
                 let inline = Step { verb: Verb::INLINE, ..me.write(peer, 0, 8) };
                 if me.rank == Rank(0) {
                     me.play([vec![inline.value(u64::MAX); 20]]).ok();
-                    let signal = Step { word, ..me.write(peer, 0, 0) }.call(Call::PUT_SIGNAL).value(1);
+                    let signal =
+                        Step { word, ..me.write(peer, 0, 0) }.call(Call::PUT_SIGNAL).value(1);
                     me.play([vec![inline.value(round), signal]]).ok();
                 } else {
                     let wait = step(Call::WAIT_SIGNAL, peer).at(word).value(round);

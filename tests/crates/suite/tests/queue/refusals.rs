@@ -9,7 +9,8 @@ fn an_invalid_call_is_refused_in_its_own_lane_and_the_queue_goes_on() {
     each_width(|setup| {
         setup.with(|config| config.qps = 2).run(1, |me| {
             let good = me.write(me.rank, 0, 8);
-            let atomic = |offset| good.request(Verb::FETCH_ADD, me.target(64, 8), me.target(offset, 8));
+            let atomic =
+                |offset| good.request(Verb::FETCH_ADD, me.target(64, 8), me.target(offset, 8));
             let cases = [
                 (me.write(me.rank, 0, MAX_MESSAGE + 1), Refusal::TooLong),
                 // Cut to 32 bits, this length would look fine.
@@ -19,7 +20,10 @@ fn an_invalid_call_is_refused_in_its_own_lane_and_the_queue_goes_on() {
                 (good.request(Verb::READ, me.target(0, 7), me.source(0, 8)), Refusal::OutOfBounds),
                 (me.load(LEN), Refusal::OutOfBounds),
                 (atomic(68), Refusal::Misaligned),
-                (Step { word: me.target(4, 8), ..good }.call(Call::PUT_SIGNAL), Refusal::Misaligned),
+                (
+                    Step { word: me.target(4, 8), ..good }.call(Call::PUT_SIGNAL),
+                    Refusal::Misaligned,
+                ),
                 (me.load(4).call(Call::WAIT_SIGNAL), Refusal::Misaligned),
                 (Step { immediate: 1, ..atomic(72) }, Refusal::Unsupported),
                 (Step { peer: Rank(1), ..good }, Refusal::NoSuchQp),
@@ -34,7 +38,11 @@ fn an_invalid_call_is_refused_in_its_own_lane_and_the_queue_goes_on() {
             let scripts: Vec<_> = (0..).zip(&cases).map(script).collect();
             let played = me.play(scripts);
             for (thread, (_, refusal)) in cases.iter().enumerate() {
-                assert_eq!(played.kinds(thread), [None, Some(ErrorKind::Refused(*refusal)), None, None], "case {thread}");
+                assert_eq!(
+                    played.kinds(thread),
+                    [None, Some(ErrorKind::Refused(*refusal)), None, None],
+                    "case {thread}"
+                );
             }
             played.launch.unwrap();
             me.expect(me.rank, 128, 8 * cases.len() as u64);
@@ -46,11 +54,20 @@ fn an_invalid_call_is_refused_in_its_own_lane_and_the_queue_goes_on() {
 fn only_named_peers_are_connected() {
     each_setup(|setup| {
         setup.with(|config| config.peers = Some(vec![Rank(0)])).run(3, |me| {
-            let calls = [Call::POST, Call::FLUSH, Call::QUIET, Call::POST_RECEIVE, Call::POLL_RECEIVES, Call::OWNED];
-            let scripts = (0..3).map(|peer| calls.map(|call| me.write(Rank(peer), 0, 8).call(call)).to_vec());
+            let calls = [
+                Call::POST,
+                Call::FLUSH,
+                Call::QUIET,
+                Call::POST_RECEIVE,
+                Call::POLL_RECEIVES,
+                Call::OWNED,
+            ];
+            let scripts =
+                (0..3).map(|peer| calls.map(|call| me.write(Rank(peer), 0, 8).call(call)).to_vec());
             let played = me.play(scripts.collect::<Vec<_>>());
             for peer in 0..3 {
-                let refusal = (me.rank != Rank(0) && peer != 0).then_some(ErrorKind::Refused(Refusal::NoSuchQp));
+                let refusal = (me.rank != Rank(0) && peer != 0)
+                    .then_some(ErrorKind::Refused(Refusal::NoSuchQp));
                 assert_eq!(played.kinds(peer), [refusal; 6]);
             }
             played.launch.unwrap();
@@ -65,7 +82,9 @@ fn the_nic_checks_keys_bounds_and_rights() {
             let peer = me.after(1);
             let accesses = [Access::NoAtomics, Access::ReadOnly, Access::Private, Access::Full];
             let buffers = accesses.map(|access| me.fabric.alloc_with(64, access).unwrap());
-            let [plain, constant, private, freed] = buffers.each_ref().map(|buffer| Place { region: buffer.region(), ..me.source(0, 8) });
+            let [plain, constant, private, freed] = buffers
+                .each_ref()
+                .map(|buffer| Place { region: buffer.region(), ..me.source(0, 8) });
             let [kept @ .., last] = buffers;
             me.fabric.free(last).unwrap();
             let (near, far) = (me.source(0, 8), me.target(0, 8));
@@ -86,17 +105,23 @@ fn the_nic_checks_keys_bounds_and_rights() {
             ];
             if me.rank == Rank(0) {
                 let script = |(qp, (verb, local, remote, _))| {
-                    let request = Step { qp, value: 1, ..step(Call::POST, peer) }.request(verb, local, remote);
+                    let request = Step { qp, value: 1, ..step(Call::POST, peer) }
+                        .request(verb, local, remote);
                     vec![request, request.call(Call::QUIET)]
                 };
                 let played = me.play((0..).zip(cases).map(script));
                 for (thread, (.., status)) in cases.into_iter().enumerate() {
-                    let expected = (status != Status::Success).then_some(ErrorKind::Completion(status));
+                    let expected =
+                        (status != Status::Success).then_some(ErrorKind::Completion(status));
                     assert_eq!(played.kinds(thread)[1], expected, "case {thread}");
                 }
             }
             me.barrier();
-            assert!(kept.iter().chain([&me.target]).all(|buffer| buffer.to_vec::<u64>().iter().all(|&word| word == 0)));
+            assert!(
+                kept.iter()
+                    .chain([&me.target])
+                    .all(|buffer| buffer.to_vec::<u64>().iter().all(|&word| word == 0))
+            );
         });
     });
 }

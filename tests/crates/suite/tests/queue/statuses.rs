@@ -11,9 +11,17 @@ const REQUESTS: u64 = 9;
 fn every_status_at_every_position_sticks_and_spares_other_peers() {
     each_setup(|setup| {
         let fault = |status, after| Fault::Status { status, rank: Rank(0), after };
-        let reportable = |&&status: &&Status| setup.with(|config| config.faults = vec![fault(status, 0)]).config.check(2).is_ok();
-        let places = [0, REQUESTS / 2, REQUESTS - 1].into_iter().flat_map(|at| [(at, Call::POST), (at, Call::POST_SIGNALED)]);
-        let cases: Vec<_> = Status::ALL.iter().filter(reportable).flat_map(|&status| places.clone().map(move |place| (status, place))).collect();
+        let reportable = |&&status: &&Status| {
+            setup.with(|config| config.faults = vec![fault(status, 0)]).config.check(2).is_ok()
+        };
+        let places = [0, REQUESTS / 2, REQUESTS - 1]
+            .into_iter()
+            .flat_map(|at| [(at, Call::POST), (at, Call::POST_SIGNALED)]);
+        let cases: Vec<_> = Status::ALL
+            .iter()
+            .filter(reportable)
+            .flat_map(|&status| places.clone().map(move |place| (status, place)))
+            .collect();
         assert!(cases.len() >= 12 * 6);
         // Each case has a queue pair to rank 1 of its own. Its good requests and one more to rank 0
         // come before the next case.
@@ -22,7 +30,10 @@ fn every_status_at_every_position_sticks_and_spares_other_peers() {
             served += at + 1;
             fault(status, served - 1)
         });
-        let setup = setup.with(|config| (config.faults, config.qps, config.queue_depth) = (faults.collect(), cases.len() as u32, 4));
+        let setup = setup.with(|config| {
+            (config.faults, config.qps, config.queue_depth) =
+                (faults.collect(), cases.len() as u32, 4)
+        });
         setup.run(2, |me| {
             if me.rank != Rank(0) {
                 return;
@@ -53,7 +64,10 @@ fn the_host_sees_an_error_that_the_kernel_never_looked_for() {
             let played = me.play([vec![bad]]);
             assert_eq!(played.kinds(0), [None]);
             let failure = played.failure();
-            assert_eq!((failure.error().kind(), failure.echo_of()), (ErrorKind::Completion(Status::LocProtErr), None));
+            assert_eq!(
+                (failure.error().kind(), failure.echo_of()),
+                (ErrorKind::Completion(Status::LocProtErr), None)
+            );
             assert!(failure.to_string().contains("write of 8 bytes"), "{failure}");
             // It is still there after the next launch.
             assert_eq!(me.play([vec![]]).failure().error(), failure.error());
@@ -65,24 +79,46 @@ fn the_host_sees_an_error_that_the_kernel_never_looked_for() {
 #[test]
 fn after_any_call_on_a_failing_queue_pair_any_other_returns() {
     const CALLS: [Call; 11] = [
-        Call::POST, Call::DEFER, Call::PUT_SIGNAL, Call::OWNED, Call::FLUSH, Call::QUIET, Call::WAIT,
-        Call::POLL, Call::WAIT_SIGNAL, Call::POST_RECEIVE, Call::POLL_RECEIVES,
+        Call::POST,
+        Call::DEFER,
+        Call::PUT_SIGNAL,
+        Call::OWNED,
+        Call::FLUSH,
+        Call::QUIET,
+        Call::WAIT,
+        Call::POLL,
+        Call::WAIT_SIGNAL,
+        Call::POST_RECEIVE,
+        Call::POLL_RECEIVES,
     ];
     each_setup(|setup| {
         for fails in [false, true] {
             setup.with(|config| (config.qps, config.queue_depth) = (121, 2)).run(1, |me| {
                 let pair = |(qp, (first, second))| {
                     // The word that is waited for is there already, unless the wait is meant to fail.
-                    let call = Step { qp, word: me.target(8, 8), value: fails.into(), ..me.write(me.rank, 0, 8) };
-                    let call = |name| if name == Call::WAIT_SIGNAL { call.at(me.target(16, 8)) } else { call }.call(name);
-                    let start = call(Call::POST_SIGNALED).at(Place { wrong_key: fails.into(), ..me.source(0, 8) });
+                    let call = Step {
+                        qp,
+                        word: me.target(8, 8),
+                        value: fails.into(),
+                        ..me.write(me.rank, 0, 8)
+                    };
+                    let call = |name| {
+                        if name == Call::WAIT_SIGNAL { call.at(me.target(16, 8)) } else { call }
+                            .call(name)
+                    };
+                    let start = call(Call::POST_SIGNALED)
+                        .at(Place { wrong_key: fails.into(), ..me.source(0, 8) });
                     [start, call(first), call(second), call(Call::QUIET)]
                 };
                 let pairs = CALLS.into_iter().flat_map(|first| CALLS.map(|second| (first, second)));
                 let script = (0..).zip(pairs).flat_map(pair).collect();
                 let expected = fails.then_some(ErrorKind::Completion(Status::LocProtErr));
                 for kinds in me.play([script]).kinds(0).chunks(4) {
-                    assert!(kinds[3] == expected && kinds.iter().all(|kind| kind.is_none() || *kind == expected), "{kinds:?}");
+                    assert!(
+                        kinds[3] == expected
+                            && kinds.iter().all(|kind| kind.is_none() || *kind == expected),
+                        "{kinds:?}"
+                    );
                 }
             });
         }
@@ -94,15 +130,22 @@ fn when_a_peer_dies_every_wait_ends_and_names_what_it_waited_for() {
     each_setup(|setup| {
         let kill = Fault::Kill { rank: Rank(1), after: 3 };
         let setup = setup.with(|config| {
-            (config.faults, config.timeout, config.qps, config.queue_depth) = (vec![kill], Duration::from_millis(400), 3, 2);
+            (config.faults, config.timeout, config.qps, config.queue_depth) =
+                (vec![kill], Duration::from_millis(400), 3, 2);
         });
         setup.run(2, |me| {
             let peer = me.after(1);
             if me.rank == Rank(1) {
                 let flood = Step { repeats: 500, ..me.write(peer, 0, 8) };
                 let quiet = Step { qp: 1, ..me.write(peer, 0, 8) };
-                let played = me.play([vec![flood, quiet.call(Call::POST_SIGNALED), quiet.call(Call::WAIT), flood]]);
-                let [room, completion] = [Wait::SendRoom, Wait::Completion].map(|wait| Some(ErrorKind::Timeout(wait)));
+                let played = me.play([vec![
+                    flood,
+                    quiet.call(Call::POST_SIGNALED),
+                    quiet.call(Call::WAIT),
+                    flood,
+                ]]);
+                let [room, completion] =
+                    [Wait::SendRoom, Wait::Completion].map(|wait| Some(ErrorKind::Timeout(wait)));
                 assert_eq!(played.kinds(0), [room, None, completion, room]);
                 assert_eq!(played.failure().echo_of(), None);
                 assert!(played.failure().to_string().contains("reserved"), "{}", played.failure());
@@ -113,8 +156,16 @@ fn when_a_peer_dies_every_wait_ends_and_names_what_it_waited_for() {
                 let wait = step(Call::WAIT_SIGNAL, peer).at(me.target(LEN - 8, 8)).value(1);
                 // The host's look settles the write, so that no timeout can come before its error.
                 me.play([vec![me.write(peer, 0, 8)]]);
-                let played = me.play([vec![step(Call::QUIET, peer), on(1, wait), on(2, step(Call::WAIT_RECEIVE, peer))]]);
-                let expected = [ErrorKind::Completion(Status::RetryExcErr), ErrorKind::Timeout(Wait::Signal), ErrorKind::Timeout(Wait::Receive)];
+                let played = me.play([vec![
+                    step(Call::QUIET, peer),
+                    on(1, wait),
+                    on(2, step(Call::WAIT_RECEIVE, peer)),
+                ]]);
+                let expected = [
+                    ErrorKind::Completion(Status::RetryExcErr),
+                    ErrorKind::Timeout(Wait::Signal),
+                    ErrorKind::Timeout(Wait::Receive),
+                ];
                 assert_eq!(played.kinds(0), expected.map(Some));
                 assert!((0..3).all(|step| played.error(0, step).unwrap().peer() == Some(peer)));
                 assert_eq!(played.failure().echo_of(), Some(peer));
@@ -127,13 +178,28 @@ fn when_a_peer_dies_every_wait_ends_and_names_what_it_waited_for() {
 fn waves_that_time_out_after_reserving_ring_for_no_unwritten_entry() {
     each_width(|setup| {
         let stall = Fault::Stall { rank: Rank(0), after: 0 };
-        let setup = setup.with(|config| (config.faults, config.timeout, config.queue_depth) = (vec![stall], Duration::from_millis(200), 8));
+        let setup = setup.with(|config| {
+            (config.faults, config.timeout, config.queue_depth) =
+                (vec![stall], Duration::from_millis(200), 8)
+        });
         setup.run(1, |me| {
             let flood = Step { repeats: 200, ..me.write(me.rank, 0, 8) };
             let played = me.play(vec![vec![flood]; setup.threads(3) as usize]);
-            assert!((0..played.answers.len()).all(|thread| played.kinds(thread) == [Some(ErrorKind::Timeout(Wait::SendRoom))]));
+            assert!(
+                (0..played.answers.len()).all(
+                    |thread| played.kinds(thread) == [Some(ErrorKind::Timeout(Wait::SendRoom))]
+                )
+            );
             let (depth, text) = (me.fabric.queue_depth(), played.failure().to_string());
-            let published: u32 = text.split("published ").nth(1).unwrap().split(',').next().unwrap().parse().unwrap();
+            let published: u32 = text
+                .split("published ")
+                .nth(1)
+                .unwrap()
+                .split(',')
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap();
             assert!((1..=depth).contains(&published), "{text}");
         });
     });
