@@ -65,6 +65,7 @@ numbered! {
         Completion = "a completion",
         Signal = "a signal",
         Receive = "a message",
+        Sdma = "the SDMA engine",
     }
 }
 
@@ -83,6 +84,9 @@ numbered! {
         OverCapacity = "there are more items than there is capacity for",
         NoSuchExpert = "there is no such expert",
         OutOfOrder = "the halves of dispatch and combine were not called in order",
+        NoSdma = "the host has opened no SDMA queue",
+        NotMapped = "that rank's memory is not mapped here",
+        Overlap = "the source and the destination overlap",
     }
 }
 

@@ -34,6 +34,7 @@ mod nic;
 mod queue;
 mod request;
 mod scope;
+mod sdma;
 mod shmem;
 mod span;
 mod sym;
@@ -49,6 +50,7 @@ pub use nic::{Bnxt, Family, Ionic, Mlx5, Nic, Status};
 pub use queue::{Owned, Qp, Received, Shared, Sharing, Signal, Ticket, WorkRing};
 pub use request::{MAX_MESSAGE, Masked, Request};
 pub use scope::{Items, Scope};
+pub use sdma::{Mapped, Sdma};
 pub use shmem::{Atomic, AtomicWord, Compare, Peer};
 pub use span::{Local, Remote, Span};
 pub use sym::Sym;
@@ -70,4 +72,6 @@ pub mod raw {
     };
     pub use crate::queue::record::{Counters, Layout, Progress, QpRecord, QueueRecord, Reserved};
     pub use crate::queue::{mark_image, mark_words};
+    pub use crate::sdma::packet::Entry as SdmaEntry;
+    pub use crate::sdma::ring::{SdmaLayout, SdmaRecord};
 }

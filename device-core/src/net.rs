@@ -36,6 +36,8 @@ pub struct NetRecord {
     pub scratch: u16,
     /// How one-sided calls travel.
     pub paths: Paths,
+    /// The address of the SDMA queue's record, or 0 if there is none.
+    pub sdma: u64,
 }
 
 /// How one-sided calls travel. It is the same on every rank.

@@ -36,6 +36,7 @@ mod gpu;
 pub mod inspect;
 pub mod job;
 pub mod limits;
+mod sdma;
 mod sync;
 mod transport;
 
@@ -43,6 +44,7 @@ pub use config::Config;
 pub use error::{Error, Result};
 pub use fabric::{Access, Buffer, Fabric, Failure, Heap, Running, Symmetric, run_threads};
 pub use gpu::{Code, Gpu, GpuKind, Shape};
+pub use sdma::SdmaEngine;
 pub use transport::{Counts, Fault, TransportKind};
 pub use wavebell_core::{
     Family, Kernel, Net, Nic, Rank, Region, Scope, Signal, Status, Sym, kernel,

@@ -40,6 +40,7 @@ impl Fabric {
             threads: shape.threads,
             scratch: self.heap.scratch(),
             paths: self.peer_memory.paths(),
+            sdma: self.begin_sdma()?,
         };
         let run = self.gpu.start(Dispatch {
             symbol: format!("{}_{}", K::NAME, self.config.nic),
@@ -79,6 +80,7 @@ impl Running<'_> {
     /// Fails every queue pair of this rank, so that the kernel's waits end now.
     pub fn cancel(&self) {
         self.fabric.transport.cancel();
+        self.fabric.cancel_sdma();
     }
 
     /// Waits for the kernel's end.
@@ -89,6 +91,7 @@ impl Running<'_> {
     pub fn wait(mut self) -> Result<()> {
         let fabric = self.fabric;
         self.run.wait()?;
+        fabric.end_sdma()?;
         if !fabric.config.has_jitter() {
             fabric.transport.settle();
         }
@@ -104,6 +107,7 @@ impl Running<'_> {
 impl Drop for Running<'_> {
     fn drop(&mut self) {
         let _ = self.run.wait();
+        let _ = self.fabric.end_sdma();
         self.fabric.transport.set_busy(false);
     }
 }

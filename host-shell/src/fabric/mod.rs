@@ -7,6 +7,7 @@ mod launch;
 mod peers;
 mod queues;
 mod regions;
+mod sdma;
 
 pub use buffer::{Access, Buffer};
 pub use failure::Failure;
@@ -16,6 +17,7 @@ pub use launch::Running;
 use crate::gpu::{DeviceMemory, Gpu, Memory};
 use crate::job::Job;
 use crate::limits::{self, MAX_BUFFER_BYTES};
+use crate::sdma::SdmaQueue;
 use crate::transport::{self, Counts, Transport, TransportKind};
 use crate::{Config, Error, Rank, Region, Result};
 use heap::HeapState;
@@ -23,7 +25,7 @@ use peers::PeerMemory;
 use queues::Queues;
 use regions::Regions;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 /// One rank's queue pairs and buffers.
 ///
@@ -35,6 +37,7 @@ use std::sync::Arc;
 pub struct Fabric {
     // The NIC stops before the memory that it may be using goes.
     transport: Arc<dyn Transport>,
+    sdma: Option<Mutex<SdmaQueue>>,
     queues: Queues,
     regions: Regions,
     heap: HeapState,
@@ -90,6 +93,7 @@ impl Fabric {
         job.barrier()?;
         Ok(Self {
             transport,
+            sdma: None,
             queues,
             regions: Regions::new(sinks.len()),
             heap: HeapState::default(),

@@ -69,6 +69,11 @@ impl PeerMemory {
         Ok(())
     }
 
+    /// The peers' memory that is mapped here, with its address in kernels.
+    pub fn mapped(&self) -> impl Iterator<Item = (u64, Arc<SharedMemory>)> {
+        self.mappings.values().flatten().map(|mapped| (mapped.address(), Arc::clone(mapped.host())))
+    }
+
     pub fn unmap(&mut self, region: Region) {
         self.mappings.remove(&region.0);
     }

@@ -2,6 +2,7 @@
 
 use crate::gpu::{DeviceMemory, Gpu, Memory};
 use crate::limits::MAX_BUFFERS;
+use crate::transport::SharedMemory;
 use crate::{Error, Region, Result};
 use std::sync::Arc;
 use wavebell_core::raw::RegionRecord;
@@ -35,6 +36,12 @@ impl Regions {
             ));
         }
         Ok(Region(place as u64))
+    }
+
+    /// The buffers that are in the host's memory, with their addresses in kernels.
+    pub fn on_host(&self) -> impl Iterator<Item = (u64, Arc<SharedMemory>)> {
+        let all = self.memory.iter().flatten();
+        all.filter_map(|memory| Some((memory.address(), Arc::clone(memory.host()?))))
     }
 
     pub fn holds(&self, region: Region, memory: &Arc<Memory>) -> bool {
