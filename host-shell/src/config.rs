@@ -2,7 +2,7 @@
 
 use crate::limits::{MAX_NICS, MAX_QPS, MAX_QPS_PER_RANK, MAX_START_INDEX, MAX_TIMEOUT};
 use crate::transport::wire;
-use crate::{Error, Family, Fault, Rank, Result};
+use crate::{Error, Family, Fault, LinkOptions, Rank, Result, TransportKind};
 use std::time::Duration;
 use wavebell_core::raw::{Depth, Format};
 use wavebell_core::with_nic;
@@ -18,6 +18,13 @@ use wavebell_core::with_nic;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
+    /// How requests travel. By default it is what `WAVEBELL_TRANSPORT` names, or else the first of
+    /// direct, proxy and soft that all ranks can have. One that is named never falls back.
+    pub transport: Option<TransportKind>,
+    /// Is told on rank 0 which transport was chosen and why, where none is named.
+    pub announce: Option<fn(&str)>,
+    /// Which real NICs to use, and how. Ranks may differ in it.
+    pub link: LinkOptions,
     /// The NIC family. The default is mlx5.
     pub nic: Family,
     /// The entries in a send queue's ring, from 2 to the NIC's limit. It is rounded up to a power
@@ -46,6 +53,9 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            transport: None,
+            announce: None,
+            link: LinkOptions::default(),
             nic: Family::default(),
             queue_depth: 256,
             receive_depth: 64,
@@ -85,6 +95,18 @@ impl Config {
         within("qps", self.qps, 1, MAX_QPS.min(MAX_QPS_PER_RANK / ranks.max(1)))?;
         within("timeout", self.timeout, Duration::from_millis(1), MAX_TIMEOUT)?;
         within("start-index", self.start_index, 0, MAX_START_INDEX)?;
+        self.link.resolved()?;
+        match self.named_transport()? {
+            Some(real @ (TransportKind::Proxy | TransportKind::Direct))
+                if !self.faults.is_empty() =>
+            {
+                return Err(Error::setting("fault", format!("it is for the soft NIC, not {real}")));
+            }
+            Some(TransportKind::Direct) if self.start_index != 0 => {
+                return Err(Error::setting("start-index", "direct queues start at 0"));
+            }
+            _ => {}
+        }
         let exists = |name, rank: Rank| match rank.0 < ranks {
             true => Ok(()),
             false => {
@@ -104,6 +126,19 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    /// The transport that these settings or the environment name.
+    pub(crate) fn named_transport(&self) -> Result<Option<TransportKind>> {
+        const NAME: &str = "WAVEBELL_TRANSPORT";
+        let named = crate::discover::variable(NAME).filter(|name| name != "auto");
+        let Some(name) = named.filter(|_| self.transport.is_none()) else {
+            return Ok(self.transport);
+        };
+        let all = [TransportKind::Soft, TransportKind::Proxy, TransportKind::Direct];
+        let unknown =
+            || Error::setting(NAME, format!("{name:?} is not auto, soft, proxy or direct"));
+        all.into_iter().find(|kind| kind.to_string() == name).map(Some).ok_or_else(unknown)
     }
 
     fn depths(&self) -> (u32, u32) {
@@ -132,8 +167,10 @@ impl Config {
     }
 
     /// The settings on which all ranks must agree.
-    pub(crate) fn common(&self) -> [(&'static str, u64); 7] {
+    pub(crate) fn common(&self) -> [(&'static str, u64); 8] {
+        let transport = self.named_transport().ok().flatten();
         [
+            ("transport", transport.map_or(u64::MAX, |kind| kind as u64)),
             ("nic", self.nic as u64),
             ("queue-depth", self.send_ring().0.into()),
             ("receive-depth", self.receive_ring().0.into()),

@@ -29,6 +29,8 @@
 
 pub mod build;
 mod config;
+#[doc(hidden)]
+pub mod discover;
 mod error;
 mod fabric;
 mod gpu;
@@ -41,6 +43,7 @@ mod sync;
 mod transport;
 
 pub use config::Config;
+pub use discover::LinkOptions;
 pub use error::{Error, Result};
 pub use fabric::{Access, Buffer, Fabric, Failure, Heap, Running, Symmetric, run_threads};
 pub use gpu::{Code, Gpu, GpuKind, Shape};

@@ -18,6 +18,11 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use toolchain::Toolchain;
 
+/// The first line of the compiler's version, if it has all that a build for a GPU needs.
+pub(crate) fn toolchain_version() -> Result<String> {
+    Ok(toolchain::Toolchain::find()?.version().lines().next().unwrap_or_default().into())
+}
+
 /// Which kernels to build.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

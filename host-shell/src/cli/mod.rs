@@ -3,6 +3,8 @@
 mod bench;
 mod build;
 mod decode;
+mod devices;
+mod doctor;
 mod encode;
 mod grid;
 mod launch;
@@ -44,6 +46,10 @@ enum Command {
     Encode(encode::Arguments),
     /// Explain dumped CQEs or WQEs
     Decode(decode::Arguments),
+    /// List NICs and GPUs, and the nearest NIC for each GPU
+    Devices(devices::Arguments),
+    /// Check what would stop a job on this machine
+    Doctor(doctor::Arguments),
 }
 
 fn dispatch(command: Command) -> Result<ExitCode> {
@@ -55,6 +61,8 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Build(arguments) => build::run(&arguments),
         Command::Encode(arguments) => encode::run(&arguments),
         Command::Decode(arguments) => decode::run(&arguments),
+        Command::Devices(arguments) => devices::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
     }
 }
 

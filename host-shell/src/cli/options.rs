@@ -1,12 +1,13 @@
 //! The options that `run` and `bench` share.
 
-use super::problem::{Problem, Result};
+use super::problem::{Problem, Result, note};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
+use std::sync::Once;
 use std::time::Duration;
 use wavebell::build::Source;
-use wavebell::{Code, Config, Family, Fault, GpuKind};
+use wavebell::{Code, Config, Family, Fault, GpuKind, TransportKind};
 
 pub fn family() -> impl TypedValueParser<Value = Family> {
     PossibleValuesParser::new(Family::ALL.iter().map(|family| family.name()))
@@ -65,10 +66,10 @@ pub struct JobOptions {
     /// How many ranks to start [default: 2, or the launcher's]
     #[arg(long, value_name = "N", value_parser = number::<u32>)]
     pub ranks: Option<u32>,
-    /// The NIC family
-    #[arg(long, default_value = "mlx5", value_parser = family())]
+    /// The NIC family. The default is that of this machine's NICs, or else mlx5
+    #[arg(long, default_value_t = wavebell::discover::local_family().unwrap_or_default(), value_parser = family())]
     pub nic: Family,
-    /// How requests travel. This build has the soft NIC only
+    /// How requests travel: `auto` takes direct, else proxy, else soft
     #[arg(long, default_value = "auto")]
     pub transport: TransportChoice,
     /// Where kernels run
@@ -86,7 +87,7 @@ pub struct JobOptions {
     /// Make this machine play N hosts
     #[arg(long, value_name = "N", value_parser = number::<u32>)]
     pub hosts: Option<u32>,
-    /// Soft NICs on each host, each with its own keys
+    /// NICs for each rank, each with its own keys
     #[arg(long, value_name = "N", default_value = "1", value_parser = number::<u32>)]
     pub nics: u32,
     /// Between the ranks of a host, load and store each other's memory instead of using the queues
@@ -102,6 +103,21 @@ pub struct JobOptions {
     /// kill,rank=R,after=N; or jitter,seed=S
     #[arg(long, value_name = "SPEC")]
     pub fault: Vec<Fault>,
+    /// The real NICs to choose among [default: all]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    pub device: Vec<String>,
+    /// Their port [default: the first that is active]
+    #[arg(long, value_name = "N", value_parser = number::<u8>)]
+    pub port: Option<u8>,
+    /// The GID to send from [default: the one that `wavebell devices` marks]
+    #[arg(long, value_name = "N", value_parser = number::<u8>)]
+    pub gid_index: Option<u8>,
+    /// The packets' service level [default: 0]
+    #[arg(long, value_name = "N", value_parser = number::<u8>)]
+    pub service_level: Option<u8>,
+    /// The packets' traffic class [default: 0]
+    #[arg(long, value_name = "N", value_parser = number::<u8>)]
+    pub traffic_class: Option<u8>,
     /// Print results as JSON, one object a line
     #[arg(long)]
     pub json: bool,
@@ -110,6 +126,21 @@ pub struct JobOptions {
 impl JobOptions {
     pub fn config(&self) -> Config {
         let mut config = Config::default();
+        config.transport = match self.transport {
+            TransportChoice::Auto => None,
+            TransportChoice::Soft => Some(TransportKind::Soft),
+            TransportChoice::Proxy => Some(TransportKind::Proxy),
+            TransportChoice::Direct => Some(TransportKind::Direct),
+        };
+        config.announce = Some(|choice| {
+            static SAID: Once = Once::new();
+            SAID.call_once(|| note(choice));
+        });
+        config.link.devices.clone_from(&self.device);
+        config.link.port = self.port;
+        config.link.gid_index = self.gid_index;
+        config.link.service_level = self.service_level;
+        config.link.traffic_class = self.traffic_class;
         config.nic = self.nic;
         config.queue_depth = self.queue_depth.unwrap_or(config.queue_depth);
         config.qps = self.qps.unwrap_or(self.nics);
@@ -125,14 +156,16 @@ impl JobOptions {
         self.code.clone().map_or(Code::Build(Source::Shipped), Code::Folder)
     }
 
-    /// What `--transport auto` chose and why, if that was asked for.
-    pub fn choose_transport(&self) -> Result<Option<&'static str>> {
-        match self.transport {
-            TransportChoice::Auto => Ok(Some("transport: soft, the only one in this build")),
-            TransportChoice::Soft => Ok(None),
-            TransportChoice::Proxy | TransportChoice::Direct => {
-                Err(Problem::failed("--transport: this build has the soft NIC only"))
+    /// Refuses a transport that this build lacks.
+    pub fn check_transport(&self) -> Result<()> {
+        match self.config().transport {
+            Some(real) if real != TransportKind::Soft && !cfg!(feature = "verbs") => {
+                let fix = "build with `cargo build --release --features verbs`";
+                Err(Problem::failed(format_args!(
+                    "--transport {real}: this build has no verbs: {fix}"
+                )))
             }
+            _ => Ok(()),
         }
     }
 

@@ -131,10 +131,11 @@ fn job_options(options: &JobOptions) -> job::Options {
     job
 }
 
-/// Chooses the transport and the GPU, and says why if `aloud`.
+/// Chooses the GPU, and says why if `aloud`.
 fn choose(options: &JobOptions, aloud: bool) -> Result<(GpuKind, u32)> {
-    let (transport, (kind, count, gpu)) = (options.choose_transport()?, options.choose_gpu()?);
-    transport.into_iter().chain(gpu.as_deref()).filter(|_| aloud).for_each(note);
+    options.check_transport()?;
+    let (kind, count, gpu) = options.choose_gpu()?;
+    gpu.into_iter().filter(|_| aloud).for_each(note);
     Ok((kind, count))
 }
 

@@ -12,7 +12,6 @@ mod run;
 pub(crate) use memory::{DeviceMemory, MappedMemory};
 pub(crate) use rdma::Memory;
 #[cfg(feature = "verbs")]
-#[allow(unused_imports)]
 pub(crate) use rdma::Registers;
 pub(crate) use run::Run;
 

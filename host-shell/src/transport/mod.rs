@@ -1,16 +1,24 @@
 //! Transports turn a job into connected queues and registered memory. Each hands kernels the same
 //! kind of rings and doorbells, so device code cannot tell them apart.
 
+mod choice;
+#[cfg(feature = "verbs")]
+pub(crate) mod direct;
+#[cfg(feature = "verbs")]
+mod proxy;
 mod shared;
 mod soft;
+#[cfg(feature = "verbs")]
+pub(crate) mod verbs;
 pub(crate) mod wire;
 
+pub(crate) use choice::{NO_VERBS, connect};
 pub(crate) use shared::{Locator, SharedMemory};
 pub use soft::Fault;
 
 use crate::gpu::{Gpu, Memory};
 use crate::job::Job;
-use crate::{Access, Config, Error, Rank, Region, Result};
+use crate::{Access, Rank, Region, Result};
 use std::fmt;
 use std::sync::Arc;
 use wavebell_core::raw::{CqNumber, Depth, Position, Psn, RegionRecord};
@@ -22,12 +30,18 @@ use wavebell_core::{QpNumber, Status};
 pub enum TransportKind {
     /// A CPU thread plays the NIC, between the ranks of one machine.
     Soft,
+    /// A CPU thread posts the kernel's requests to any NIC, through libibverbs.
+    Proxy,
+    /// The NIC reads the kernel's rings itself.
+    Direct,
 }
 
 impl fmt::Display for TransportKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Soft => "soft",
+            Self::Proxy => "proxy",
+            Self::Direct => "direct",
         })
     }
 }
@@ -61,6 +75,7 @@ pub(crate) struct QpId {
 }
 
 /// Where a kernel finds a work queue and its CQ. Addresses are the device's.
+#[derive(Clone, Copy)]
 pub(crate) struct QueueParts {
     pub ring: u64,
     pub depth: Depth,
@@ -74,6 +89,7 @@ pub(crate) struct QueueParts {
 }
 
 /// A connected queue pair.
+#[derive(Clone, Copy)]
 pub(crate) struct QpParts {
     pub number: QpNumber,
     pub mtu: u32,
@@ -132,24 +148,4 @@ pub(crate) trait Transport: Send + Sync {
     fn faults(&self) -> Vec<NicFault>;
 
     fn counts(&self) -> Option<Counts>;
-}
-
-/// Connects this rank to `peers`, together with all ranks.
-pub(crate) fn connect(
-    job: &Job,
-    gpu: &Gpu,
-    config: &Config,
-    peers: &[Rank],
-) -> Result<Arc<dyn Transport>> {
-    if !job.on_one_machine() {
-        let why = "the job spans several machines, and the soft NIC connects the ranks of one";
-        return Err(Error::Transport(why.into()));
-    }
-    crate::limits::check_memory(
-        job,
-        "queue-depth",
-        "queues",
-        soft::SoftNic::footprint(config, peers.len()),
-    )?;
-    Ok(Arc::new(soft::SoftNic::connect(job, gpu, config, peers)?))
 }

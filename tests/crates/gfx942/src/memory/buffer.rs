@@ -58,7 +58,8 @@ impl Buffer {
         self.address..self.address + self.len as u64
     }
 
-    fn pointer(&self, offset: usize, len: usize) -> *mut u8 {
+    /// Where the host keeps these bytes. Panics if they are not all inside.
+    pub fn pointer(&self, offset: usize, len: usize) -> *mut u8 {
         let inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
         assert!(inside, "{len} bytes at offset {offset} of a buffer of {}", self.len);
         self.start.wrapping_add(offset)

@@ -15,25 +15,26 @@ fn device_pointer(address: u64) -> hipDeviceptr_t {
     without_provenance_mut(address as usize)
 }
 
+pub(super) fn allocate(runtime: &Runtime, kind: MemoryKind, bytes: usize) -> Result<*mut c_void> {
+    let mut state = runtime.current().lock();
+    let used: u64 =
+        state.allocations.iter().map(|buffer| buffer.range().end - buffer.address()).sum();
+    if bytes as u64 > DEVICE_BYTES - used {
+        return fail(hipErrorOutOfMemory, format!("{bytes} bytes do not fit beside {used}"));
+    }
+    if bytes == 0 {
+        return Ok(std::ptr::null_mut());
+    }
+    let buffer = state.gpu.allocate(kind, bytes);
+    state.allocations.push(buffer.clone());
+    Ok(device_pointer(buffer.address()))
+}
+
 /// Device memory, full of noise. The host cannot dereference the address.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hipMalloc(pointer: *mut *mut c_void, bytes: usize) -> hipError_t {
-    let allocate = |runtime: &Runtime| {
-        let mut state = runtime.current().lock();
-        let used: u64 =
-            state.allocations.iter().map(|buffer| buffer.range().end - buffer.address()).sum();
-        if bytes as u64 > DEVICE_BYTES - used {
-            return fail(hipErrorOutOfMemory, format!("{bytes} bytes do not fit beside {used}"));
-        }
-        if bytes == 0 {
-            return Ok(std::ptr::null_mut());
-        }
-        let buffer = state.gpu.allocate(MemoryKind::Device, bytes);
-        state.allocations.push(buffer.clone());
-        Ok(device_pointer(buffer.address()))
-    };
     // SAFETY: the caller passes a place for the result.
-    unsafe { answer("hipMalloc", pointer, allocate) }
+    unsafe { answer("hipMalloc", pointer, |runtime| allocate(runtime, MemoryKind::Device, bytes)) }
 }
 
 /// Waits until the device is idle, as HIP does, and frees the memory.

@@ -4,6 +4,7 @@
 mod device;
 mod memory;
 mod module;
+mod rdma;
 mod stream;
 
 pub use device::*;

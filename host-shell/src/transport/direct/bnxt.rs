@@ -1,0 +1,192 @@
+//! bnxt queues, through the direct verbs of Broadcom's own `libbnxt_re`.
+
+use super::abi::*;
+use super::{Control, Doorbells, Pair, Vendor, ring_memory};
+use crate::Result;
+use crate::gpu::{Gpu, Memory};
+use crate::transport::QueueParts;
+use crate::transport::verbs::card::{Card, pinned};
+use crate::transport::verbs::object::{Object, check};
+use crate::transport::verbs::route::{self, Route};
+use ibverbs_sys::{
+    ibv_access_flags, ibv_context, ibv_cq, ibv_pd, ibv_qp, ibv_qp_attr, ibv_qp_type,
+};
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+use wavebell_core::QpNumber;
+use wavebell_core::raw::{CqNumber, Depth};
+
+vendor_library! {
+    ["libbnxt_re.so", "libbnxt_re-rdmav59.so", "libbnxt_re-rdmav34.so"],
+    "install Broadcom's libbnxt_re with direct verbs, and put it on LD_LIBRARY_PATH";
+    bnxt_re_dv_init_obj(*mut bnxt_re_dv_obj, u64) -> c_int;
+    bnxt_re_dv_get_default_db_region(*mut ibv_context, *mut bnxt_re_dv_db_region_attr) -> c_int;
+    bnxt_re_dv_umem_reg(*mut ibv_context, *mut bnxt_re_dv_umem_reg_attr) -> Pointer;
+    bnxt_re_dv_umem_dereg(Pointer) -> c_int;
+    bnxt_re_dv_create_cq(*mut ibv_context, *mut bnxt_re_dv_cq_init_attr) -> *mut ibv_cq;
+    bnxt_re_dv_destroy_cq(*mut ibv_cq) -> c_int;
+    bnxt_re_dv_create_qp(*mut ibv_pd, *mut bnxt_re_dv_qp_init_attr) -> *mut ibv_qp;
+    bnxt_re_dv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int, u32, u32) -> c_int;
+    bnxt_re_dv_destroy_qp(*mut ibv_qp) -> c_int;
+}
+
+/// The slots of 16 bytes in every WQE.
+const SLOTS: u32 = 3;
+const WQE_SIZE: u32 = 16 * SLOTS;
+const CQE_SIZE: u32 = 32;
+/// The size of an entry in the MSN table, which has two for each WQE.
+const MSN_SIZE: u32 = 8;
+
+pub(super) struct Bnxt {
+    api: &'static Api,
+    gpu: Gpu,
+    context: Arc<Object<ibv_context>>,
+    domain: Arc<Object<ibv_pd>>,
+    doorbells: Arc<Doorbells>,
+    /// The one register for all queues: a doorbell names its own.
+    doorbell: u64,
+}
+
+impl Bnxt {
+    pub fn new(card: &Card, gpu: &Gpu) -> Result<Self> {
+        let (api, context, mut region) = (api()?, card.context.clone(), Default::default());
+        // SAFETY: both are live.
+        let status = unsafe { (api.bnxt_re_dv_get_default_db_region)(context.get(), &mut region) };
+        check("bnxt_re_dv_get_default_db_region", status)?;
+        let doorbells = Doorbells::map(gpu, region.dbr.cast(), context.clone())?;
+        let doorbell = doorbells.address_of(region.dbr.cast())?;
+        Ok(Self {
+            api,
+            gpu: gpu.clone(),
+            context,
+            domain: card.domain.clone(),
+            doorbells,
+            doorbell,
+        })
+    }
+
+    fn umem(&self, len: u32) -> Result<(Arc<Object<c_void>>, Arc<Memory>)> {
+        let memory = ring_memory(&self.gpu, len as usize)?;
+        let mut wanted = bnxt_re_dv_umem_reg_attr {
+            addr: pinned(&memory),
+            size: memory.len(),
+            access_flags: ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0,
+            ..Default::default()
+        };
+        // SAFETY: the memory and the context outlive the registration.
+        let umem = unsafe {
+            let umem = (self.api.bnxt_re_dv_umem_reg)(self.context.get(), &mut wanted);
+            Object::new(
+                "bnxt_re_dv_umem_reg",
+                umem,
+                self.api.bnxt_re_dv_umem_dereg,
+                [self.context.clone(), memory.clone()],
+            )?
+        };
+        Ok((umem, memory))
+    }
+
+    /// The CQ for the work queue of `depth` entries in `ring`, and the parts of both.
+    fn cq(&self, ring: &Memory, depth: Depth) -> Result<(Arc<Object<ibv_cq>>, QueueParts)> {
+        let (api, ncqe) = (self.api, 2 * depth.0);
+        let (umem, memory) = self.umem(ncqe * CQE_SIZE)?;
+        let mut wanted =
+            bnxt_re_dv_cq_init_attr { umem_handle: umem.get(), ncqe, ..Default::default() };
+        let mut described = bnxt_re_dv_cq::default();
+        // SAFETY: each pointer is to a live object, and the CQ's memory outlives it.
+        let cq = unsafe {
+            let cq = (api.bnxt_re_dv_create_cq)(self.context.get(), &mut wanted);
+            let cq = Object::new(
+                "bnxt_re_dv_create_cq",
+                cq,
+                api.bnxt_re_dv_destroy_cq,
+                [umem, self.doorbells.clone()],
+            )?;
+            let asked = [cq.get().cast(), (&raw mut described).cast()];
+            let mut query = bnxt_re_dv_obj { cq: asked, ..Default::default() };
+            check("bnxt_re_dv_init_obj", (api.bnxt_re_dv_init_obj)(&mut query, BNXT_RE_DV_OBJ_CQ))?;
+            cq
+        };
+        let parts = QueueParts {
+            ring: ring.address(),
+            depth,
+            table: 0,
+            doorbell: self.doorbell,
+            record: 0,
+            cq: memory.address(),
+            cq_depth: Depth(ncqe),
+            cq_bell: self.doorbell,
+            cq_number: CqNumber(described.cqn),
+        };
+        Ok((cq, parts))
+    }
+}
+
+impl Vendor for Bnxt {
+    fn create(&self, [sends, receives]: [Depth; 2]) -> Result<Pair> {
+        // The MSN table follows the ring. With 256 entries or more, both are whole 4 KiB pages.
+        let (sq_npsn, rq_len) = (2 * sends.0, WQE_SIZE * receives.0);
+        let sq_len = WQE_SIZE * sends.0 + MSN_SIZE * sq_npsn;
+        let ((send_umem, send_ring), (receive_umem, receive_ring)) =
+            (self.umem(sq_len)?, self.umem(rq_len)?);
+        let (send_cq, mut send) = self.cq(&send_ring, sends)?;
+        let (receive_cq, receive) = self.cq(&receive_ring, receives)?;
+        send.table = send.ring + u64::from(WQE_SIZE * sends.0);
+        let mut wanted = bnxt_re_dv_qp_init_attr {
+            qp_type: ibv_qp_type::IBV_QPT_RC,
+            max_send_wr: sends.0,
+            max_recv_wr: receives.0,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: 16,
+            send_cq: send_cq.get().cast(),
+            recv_cq: receive_cq.get().cast(),
+            sq_umem_handle: send_umem.get(),
+            sq_len,
+            sq_slots: SLOTS * sends.0,
+            sq_wqe_sz: WQE_SIZE,
+            sq_psn_sz: MSN_SIZE,
+            sq_npsn,
+            rq_umem_handle: receive_umem.get(),
+            rq_len,
+            rq_slots: SLOTS * receives.0,
+            rq_wqe_sz: WQE_SIZE,
+            ..Default::default()
+        };
+        let api = self.api;
+        // SAFETY: all that the queue pair names outlives it, and its number does not change.
+        let (number, object) = unsafe {
+            let qp = (api.bnxt_re_dv_create_qp)(self.domain.get(), &mut wanted);
+            let qp = Object::new(
+                "bnxt_re_dv_create_qp",
+                qp,
+                api.bnxt_re_dv_destroy_qp,
+                [send_umem, receive_umem, send_cq, receive_cq, self.domain.clone()],
+            )?;
+            (QpNumber((*qp.get()).qp_num), qp)
+        };
+        Ok(Pair::new(Qp { api, object }, number, send, receive))
+    }
+}
+
+struct Qp {
+    api: &'static Api,
+    object: Arc<Object<ibv_qp>>,
+}
+
+impl Qp {
+    fn modify(&self, attributes: &mut ibv_qp_attr, mask: c_int) -> c_int {
+        // SAFETY: both are live.
+        unsafe { (self.api.bnxt_re_dv_modify_qp)(self.object.get(), attributes, mask, 0, 0) }
+    }
+}
+
+impl Control for Qp {
+    fn connect(&self, route: &Route<'_>) -> Result<()> {
+        route.walk("bnxt_re_dv_modify_qp", |attributes, mask| self.modify(attributes, mask))
+    }
+
+    fn stop(&self) {
+        route::stop(|attributes, mask| self.modify(attributes, mask));
+    }
+}

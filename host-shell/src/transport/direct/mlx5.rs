@@ -1,0 +1,353 @@
+//! mlx5 queues, made with DEVX commands, which alone take rings from their caller.
+
+use super::abi::*;
+use super::devx::{self, Command, ads, cqc, create_cq_in, create_qp_in, qpc, rst2init_qp_in};
+use super::{Control, Doorbells, Pair, Vendor, ring_memory};
+use crate::discover::LinkLayer;
+use crate::gpu::{Gpu, Memory};
+use crate::transport::verbs::card::{Card, pinned};
+use crate::transport::verbs::object::{Need, Object, check};
+use crate::transport::verbs::route::{HOP_LIMIT, RETRIES, RNR_RETRIES, RNR_TIMER, Route};
+use crate::transport::{QueueParts, wire};
+use crate::{Error, Family, Result};
+use ibverbs_sys::{ibv_access_flags, ibv_context, ibv_device, ibv_pd, ibv_resolve_eth_l2_from_gid};
+use std::ffi::{c_int, c_void};
+use std::os::fd::AsRawFd;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use wavebell_core::QpNumber;
+use wavebell_core::raw::{CqNumber, Depth};
+
+vendor_library! {
+    ["libmlx5.so.1"], "install rdma-core 35 or later, with its providers";
+    mlx5dv_open_device(*mut ibv_device, *mut mlx5dv_context_attr) -> *mut ibv_context;
+    mlx5dv_init_obj(*mut mlx5dv_obj, u64) -> c_int;
+    mlx5dv_devx_query_eqn(*mut ibv_context, u32, *mut u32) -> c_int;
+    mlx5dv_devx_alloc_uar(*mut ibv_context, u32) -> *mut mlx5dv_devx_uar;
+    mlx5dv_devx_free_uar(*mut mlx5dv_devx_uar);
+    mlx5dv_devx_umem_reg(*mut ibv_context, Pointer, usize, u32) -> *mut mlx5dv_devx_umem;
+    mlx5dv_devx_umem_reg_ex(*mut ibv_context, *mut mlx5dv_devx_umem_in) -> *mut mlx5dv_devx_umem;
+    mlx5dv_devx_umem_dereg(*mut mlx5dv_devx_umem) -> c_int;
+    mlx5dv_devx_obj_create(*mut ibv_context, *const u8, usize, *mut u8, usize) -> Pointer;
+    mlx5dv_devx_obj_modify(Pointer, *const u8, usize, *mut u8, usize) -> c_int;
+    mlx5dv_devx_obj_destroy(Pointer) -> c_int;
+}
+
+/// `MLX5_CMD_OP_2ERR_QP` of Linux's `mlx5_ifc.h`, a command of 16 bytes.
+const TO_ERROR: u32 = 0x507;
+/// The atomic mode that allows masked atomics of up to 8 bytes.
+const ATOMICS_UP_TO_8_BYTES: u8 = 3;
+/// The timestamp format that every NIC accepts.
+const DEFAULT_TIMESTAMPS: u8 = 1;
+/// RoCE v2 takes source ports from here up, and switches spread flows by them.
+const FIRST_UDP_PORT: u32 = 0xc000;
+/// The send ring follows the receive ring, and starts on a block of 64 bytes.
+const LEAST_RECEIVES: u32 = 4;
+
+type Answer = [u8; 16];
+
+pub(super) fn open(device: *mut ibv_device) -> *mut ibv_context {
+    let mut wanted = mlx5dv_context_attr { flags: MLX5DV_CONTEXT_FLAGS_DEVX, comp_mask: 0 };
+    // SAFETY: openers are given a device of a live list.
+    api().map_or(null_mut(), |api| unsafe { (api.mlx5dv_open_device)(device, &mut wanted) })
+}
+
+/// Adds the firmware's own reason to an error.
+fn with_syndrome(answer: &Answer) -> impl FnOnce(Error) -> Error {
+    let syndrome = devx::create_qp_out::syndrome.get(answer);
+    move |error| Error::Transport(format!("{error} (syndrome {syndrome:#x})"))
+}
+
+pub(super) struct Mlx5 {
+    api: &'static Api,
+    gpu: Gpu,
+    context: Arc<Object<ibv_context>>,
+    domain: Arc<Object<ibv_pd>>,
+    domain_number: u32,
+    event_queue: u32,
+    doorbells: Arc<Doorbells>,
+    doorbell: u64,
+    doorbell_page: u32,
+}
+
+/// Memory that commands can name: a ring, and after it a doorbell record.
+struct Umem {
+    object: Arc<Object<mlx5dv_devx_umem>>,
+    id: u32,
+    memory: Arc<Memory>,
+    record: u64,
+}
+
+impl Mlx5 {
+    pub fn new(card: &Card, gpu: &Gpu) -> Result<Self> {
+        let (api, context, domain) = (api()?, card.context.clone(), card.domain.clone());
+        let (mut described, mut event_queue) = (mlx5dv_pd::default(), 0);
+        let pd = [domain.get().cast(), (&raw mut described).cast()];
+        let mut query = mlx5dv_obj { pd, ..Default::default() };
+        // SAFETY: each pointer is to a live object, and the page's fields do not change.
+        let (page, mlx5dv_devx_uar { reg_addr, page_id, .. }) = unsafe {
+            check("mlx5dv_init_obj", (api.mlx5dv_init_obj)(&mut query, MLX5DV_OBJ_PD))?;
+            let status = (api.mlx5dv_devx_query_eqn)(context.get(), 0, &mut event_queue);
+            check("mlx5dv_devx_query_eqn", status)?;
+            let free = |page| {
+                (api.mlx5dv_devx_free_uar)(page);
+                0
+            };
+            let page = (api.mlx5dv_devx_alloc_uar)(context.get(), MLX5DV_UAR_ALLOC_TYPE_NC);
+            let page = Object::with("mlx5dv_devx_alloc_uar", page, free, [context.clone()])?;
+            let fields = *page.get();
+            (page, fields)
+        };
+        let doorbells = Doorbells::map(gpu, reg_addr.cast(), page)?;
+        Ok(Self {
+            api,
+            gpu: gpu.clone(),
+            context,
+            domain,
+            domain_number: described.pdn,
+            event_queue,
+            doorbell: doorbells.address_of(reg_addr.cast())?,
+            doorbells,
+            doorbell_page: page_id,
+        })
+    }
+
+    fn umem(&self, ring_len: u32) -> Result<Umem> {
+        let (api, context) = (self.api, self.context.get());
+        let memory = ring_memory(&self.gpu, ring_len as usize + 64)?;
+        let (size, access) = (memory.len(), ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0);
+        // SAFETY: the memory and the context outlive the registration.
+        let own = |call, umem| unsafe {
+            Object::new(
+                call,
+                umem,
+                api.mlx5dv_devx_umem_dereg,
+                [self.context.clone(), memory.clone()],
+            )
+        };
+        let as_dma_buf = memory.export().and_then(|(file, offset)| {
+            let mut wanted = mlx5dv_devx_umem_in {
+                addr: offset as Pointer,
+                size,
+                access,
+                pgsz_bitmap: rustix::param::page_size() as u64,
+                comp_mask: MLX5DV_UMEM_MASK_DMABUF,
+                dmabuf_fd: file.as_raw_fd(),
+            };
+            // SAFETY: as above.
+            own("mlx5dv_devx_umem_reg_ex", unsafe {
+                (api.mlx5dv_devx_umem_reg_ex)(context, &mut wanted)
+            })
+        });
+        let object = as_dma_buf.or_else(|_| {
+            // SAFETY: as above.
+            let umem =
+                unsafe { (api.mlx5dv_devx_umem_reg)(context, pinned(&memory), size, access) };
+            own("mlx5dv_devx_umem_reg", umem)
+        })?;
+        // SAFETY: the id does not change.
+        Ok(Umem { id: unsafe { (*object.get()).umem_id }, object, memory, record: ring_len.into() })
+    }
+
+    fn make<const N: usize>(
+        &self,
+        name: &str,
+        command: &Command,
+        needs: [Need; N],
+    ) -> Result<(Arc<Object<c_void>>, Answer)> {
+        let (api, bytes, mut answer) = (self.api, &command.0, Answer::default());
+        // SAFETY: both buffers have the stated lengths.
+        let object = unsafe {
+            let made = (api.mlx5dv_devx_obj_create)(
+                self.context.get(),
+                bytes.as_ptr(),
+                bytes.len(),
+                answer.as_mut_ptr(),
+                answer.len(),
+            );
+            Object::new(name, made, api.mlx5dv_devx_obj_destroy, needs)
+        };
+        Ok((object.map_err(with_syndrome(&answer))?, answer))
+    }
+
+    /// The CQ for a work queue of `depth` entries, and the parts of both but for the ring's places.
+    fn cq(&self, depth: Depth) -> Result<(Need, QueueParts)> {
+        let entries = 2 * depth.0;
+        let umem = self.umem(64 * entries)?;
+        umem.memory.write(0, &wire::of(Family::Mlx5).blank(false).repeat(entries as usize))?;
+        let field = |inner| create_cq_in::cq_context.at(inner);
+        let mut command = Command::new(MLX5_CMD_OP_CREATE_CQ);
+        command
+            .set(create_cq_in::cq_umem_valid, true)
+            .set(create_cq_in::cq_umem_id, umem.id)
+            .set(field(cqc::log_cq_size), entries.ilog2())
+            .set(field(cqc::uar_page), self.doorbell_page)
+            .set(field(cqc::c_eqn), self.event_queue)
+            .set(field(cqc::dbr_umem_valid), true)
+            .set(field(cqc::dbr_umem_id), umem.id)
+            .set(field(cqc::dbr_addr), umem.record);
+        let (object, answer) =
+            self.make("CREATE_CQ", &command, [umem.object, self.doorbells.clone()])?;
+        let cq = umem.memory.address();
+        let parts = QueueParts {
+            ring: 0,
+            depth,
+            table: 0,
+            doorbell: self.doorbell,
+            record: 0,
+            cq,
+            cq_depth: Depth(entries),
+            cq_bell: cq + umem.record,
+            cq_number: CqNumber(devx::create_cq_out::cqn.get(&answer)),
+        };
+        Ok((object, parts))
+    }
+}
+
+impl Vendor for Mlx5 {
+    fn create(&self, [sends, receives]: [Depth; 2]) -> Result<Pair> {
+        let receives = Depth(receives.0.max(LEAST_RECEIVES));
+        let ((send_cq, mut send), (receive_cq, mut receive)) =
+            (self.cq(sends)?, self.cq(receives)?);
+        let umem = self.umem(16 * receives.0 + 64 * sends.0)?;
+        receive.ring = umem.memory.address();
+        receive.record = receive.ring + umem.record;
+        send.ring = receive.ring + 16 * u64::from(receives.0);
+        send.record = receive.record + 4 * MLX5_SND_DBR;
+        // Zero means a reliable connection, and receives of 16 bytes.
+        let field = |inner| create_qp_in::qpc.at(inner);
+        let mut command = Command::new(MLX5_CMD_OP_CREATE_QP);
+        command
+            .set(create_qp_in::wq_umem_valid, true)
+            .set(create_qp_in::wq_umem_id, umem.id)
+            .set(field(qpc::pm_state), MLX5_QPC_PM_STATE_MIGRATED)
+            .set(field(qpc::pd), self.domain_number)
+            .set(field(qpc::uar_page), self.doorbell_page)
+            .set(field(qpc::cqn_snd), send.cq_number.0)
+            .set(field(qpc::cqn_rcv), receive.cq_number.0)
+            .set(field(qpc::log_sq_size), sends.0.ilog2())
+            .set(field(qpc::log_rq_size), receives.0.ilog2())
+            .set(field(qpc::ts_format), DEFAULT_TIMESTAMPS)
+            .set(field(qpc::dbr_umem_valid), true)
+            .set(field(qpc::dbr_umem_id), umem.id)
+            .set(field(qpc::dbr_addr), umem.record);
+        let needs = [umem.object, send_cq, receive_cq, self.domain.clone()];
+        let (object, answer) = self.make("CREATE_QP", &command, needs)?;
+        let number = QpNumber(devx::create_qp_out::qpn.get(&answer));
+        Ok(Pair::new(Qp { api: self.api, object, number }, number, send, receive))
+    }
+}
+
+struct Qp {
+    api: &'static Api,
+    object: Arc<Object<c_void>>,
+    number: QpNumber,
+}
+
+/// A field of the context in a command that changes the state. All those have one layout.
+fn context(inner: devx::Field) -> devx::Field {
+    rst2init_qp_in::qpc.at(inner)
+}
+
+fn path(inner: devx::Field) -> devx::Field {
+    context(qpc::primary_address_path.at(inner))
+}
+
+impl Qp {
+    fn command(&self, opcode: u32) -> Command {
+        let mut command = Command::new(opcode);
+        command.set(rst2init_qp_in::qpn, self.number.0);
+        command
+    }
+
+    fn modify(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let mut answer = Answer::default();
+        // SAFETY: the object is live, and both buffers have the stated lengths.
+        let status = unsafe {
+            (self.api.mlx5dv_devx_obj_modify)(
+                self.object.get(),
+                bytes.as_ptr(),
+                bytes.len(),
+                answer.as_mut_ptr(),
+                answer.len(),
+            )
+        };
+        check(name, status).map_err(with_syndrome(&answer))
+    }
+
+    /// With DEVX the driver resolves no address: the command has all that goes into a packet.
+    fn address(&self, route: &Route<'_>, command: &mut Command) -> Result<()> {
+        let (endpoint, mut address) = (&route.card.endpoint, route.address());
+        if let Some(gid) = &endpoint.gid {
+            command
+                .set(path(ads::rgid_rip), u128::from_be_bytes(route.theirs.gid))
+                .set(path(ads::src_addr_index), gid.index)
+                .set(path(ads::hop_limit), HOP_LIMIT);
+        }
+        if endpoint.link_layer == LinkLayer::InfiniBand {
+            command
+                .set(path(ads::rlid), address.dlid)
+                .set(path(ads::sl), address.sl)
+                .set(path(ads::grh), address.is_global)
+                .set(path(ads::tclass), address.grh.traffic_class);
+            return Ok(());
+        }
+        let (context, mut mac) = (route.card.context.get(), [0; 8]);
+        // SAFETY: there is room for the six bytes, and the VLAN may be left out.
+        let status = unsafe {
+            ibv_resolve_eth_l2_from_gid(context, &mut address, mac[2..].as_mut_ptr(), null_mut())
+        };
+        check("ibv_resolve_eth_l2_from_gid", status)?;
+        let mac = u64::from_be_bytes(mac);
+        command
+            .set(path(ads::rmac_47_32), mac >> 32)
+            .set(path(ads::rmac_31_0), mac as u32)
+            .set(path(ads::eth_prio), address.sl & 7);
+        if endpoint.gid.as_ref().is_some_and(|gid| gid.roce_v2) {
+            command
+                .set(path(ads::udp_sport), FIRST_UDP_PORT | self.number.0 & 0x3fff)
+                .set(path(ads::dscp), address.grh.traffic_class >> 2);
+        }
+        Ok(())
+    }
+}
+
+impl Control for Qp {
+    fn connect(&self, route: &Route<'_>) -> Result<()> {
+        let (port, reads) = (route.card.endpoint.port, route.reads().ilog2());
+        let mut command = self.command(MLX5_CMD_OP_RST2INIT_QP);
+        command
+            .set(path(ads::vhca_port_num), port)
+            .set(context(qpc::pm_state), MLX5_QPC_PM_STATE_MIGRATED)
+            .set(context(qpc::rwe), true)
+            .set(context(qpc::rre), true)
+            .set(context(qpc::rae), true)
+            .set(context(qpc::atomic_mode), ATOMICS_UP_TO_8_BYTES);
+        self.modify("RST2INIT_QP", &command.0)?;
+
+        let mut command = self.command(MLX5_CMD_OP_INIT2RTR_QP);
+        command
+            .set(path(ads::vhca_port_num), port)
+            .set(context(qpc::mtu), route.mtu())
+            .set(context(qpc::log_msg_max), 30u8)
+            .set(context(qpc::remote_qpn), route.qp.0)
+            .set(context(qpc::min_rnr_nak), RNR_TIMER)
+            .set(context(qpc::log_rra_max), reads);
+        self.address(route, &mut command)?;
+        self.modify("INIT2RTR_QP", &command.0)?;
+
+        let mut command = self.command(MLX5_CMD_OP_RTR2RTS_QP);
+        command
+            .set(path(ads::vhca_port_num), port)
+            .set(path(ads::ack_timeout), route.ack_timeout())
+            .set(context(qpc::retry_count), RETRIES)
+            .set(context(qpc::rnr_retry), RNR_RETRIES)
+            .set(context(qpc::log_sra_max), reads);
+        self.modify("RTR2RTS_QP", &command.0)
+    }
+
+    fn stop(&self) {
+        // One that refuses is past saving.
+        let _ = self.modify("2ERR_QP", &self.command(TO_ERROR).0[..16]);
+    }
+}

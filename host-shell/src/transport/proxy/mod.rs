@@ -1,0 +1,163 @@
+//! The proxy: a thread reads the kernel's rings, posts their requests through libibverbs, and
+//! writes the CQEs back. The rings have the soft NIC's layout, in any family's format.
+
+mod emulate;
+mod engine;
+mod relay;
+
+use super::choice::Attempt;
+use super::soft::port::{Plan, Segment};
+use super::verbs::qp::HostQp;
+use super::verbs::{Site, card};
+use super::{Counts, NicFault, QpId, QpParts, SharedMemory, Transport, TransportKind};
+use crate::gpu::{Gpu, MappedMemory, Memory};
+use crate::job::Job;
+use crate::sync::{AWAKE_TURNS, back_off};
+use crate::{Access, Error, Region, Result};
+use engine::{Common, Engine};
+use relay::Relay;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use wavebell_core::raw::RegionRecord;
+
+/// How long the thread sleeps between looks while no kernel runs.
+const DOZE: Duration = Duration::from_millis(20);
+
+/// Something that the host wants done on the proxy's thread, which alone has the engine.
+type Errand = Box<dyn FnOnce(&mut Engine) + Send>;
+
+pub(super) struct Proxy {
+    worker: Option<(Sender<Errand>, JoinHandle<()>)>,
+    site: Arc<Site>,
+    segment: Segment,
+    mapping: MappedMemory,
+    plan: Plan,
+    qps: u32,
+}
+
+/// Serves the queue pairs and runs errands, until no more can come.
+fn work(mut engine: Engine, errands: &Receiver<Errand>) {
+    let mut turns = 0u32;
+    loop {
+        let dozing = turns >= AWAKE_TURNS && !engine.kernel_runs && engine.is_settled();
+        let errand = match dozing {
+            true => {
+                errands.recv_timeout(DOZE).map_err(|error| error == RecvTimeoutError::Disconnected)
+            }
+            false => errands.try_recv().map_err(|error| error == mpsc::TryRecvError::Disconnected),
+        };
+        match errand {
+            Ok(errand) => {
+                errand(&mut engine);
+                turns = 0;
+            }
+            Err(true) => return,
+            Err(false) => {}
+        }
+        if engine.pass(turns >= AWAKE_TURNS) {
+            turns = 0;
+        } else {
+            turns = turns.saturating_add(1);
+            back_off(turns);
+        }
+    }
+}
+
+impl Proxy {
+    pub fn connect(attempt: &Attempt<'_>) -> Result<Self> {
+        let config = attempt.config;
+        let site = Arc::new(Site::open(attempt, None, &card::open_plainly)?);
+        let depths = [config.send_ring().0, config.receive_ring().0];
+        let qps = site.connect(attempt, config.qps, |nic| HostQp::new(&site.cards[nic], depths))?;
+        attempt.agree(Self::start(attempt, site, qps))
+    }
+
+    fn start(attempt: &Attempt<'_>, site: Arc<Site>, qps: Vec<HostQp>) -> Result<Self> {
+        let (config, plan) = (attempt.config, Plan::new(attempt.config));
+        let memory = Arc::new(SharedMemory::new(plan.segment_len(qps.len()))?);
+        let mapping = MappedMemory::new(attempt.gpu, Arc::clone(&memory))?;
+        let segment = Segment { memory, qps: qps.len() };
+        let common = Common::new(attempt, Arc::clone(&site), qps.len())?;
+        let relays = site.ids(config.qps).zip(qps).enumerate().map(|(slot, (id, qp))| {
+            let nic = config.nic_of(id.index) as usize;
+            Relay::new(id, nic, slot, segment.port(plan, slot), qp, plan.start)
+        });
+        let engine = Engine::new(common, relays.collect());
+        let (errands, inbox) = mpsc::channel();
+        let thread = thread::Builder::new().name("wavebell-proxy".into());
+        let thread = thread.spawn(move || work(engine, &inbox));
+        let worker = Some((errands, thread.map_err(Error::os("start the proxy's thread"))?));
+        Ok(Self { worker, site, segment, mapping, plan, qps: config.qps })
+    }
+
+    /// Has the proxy's thread run `errand`, and waits for its answer.
+    fn ask<T: Send + 'static>(
+        &self,
+        errand: impl FnOnce(&mut Engine) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (answer, answered) = mpsc::channel();
+        let errand = Box::new(move |engine: &mut Engine| drop(answer.send(errand(engine))));
+        self.worker.as_ref()?.0.send(errand).ok()?;
+        answered.recv().ok()
+    }
+}
+
+impl Transport for Proxy {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Proxy
+    }
+
+    fn parts(&self, qp: QpId) -> Option<QpParts> {
+        let port = self.segment.port(self.plan, self.site.slot(qp, self.qps)?);
+        Some(port.parts(self.mapping.address(), self.plan.start))
+    }
+
+    fn alloc(&self, gpu: &Gpu, len: usize) -> Result<Memory> {
+        self.site.alloc(gpu, len)
+    }
+
+    fn register(
+        &self,
+        job: &Job,
+        region: Region,
+        memory: &Arc<Memory>,
+        access: Access,
+    ) -> Result<Vec<RegionRecord>> {
+        self.site.register(job, region, memory, access)
+    }
+
+    fn deregister(&self, region: Region) {
+        self.site.deregister(region);
+    }
+
+    fn set_busy(&self, busy: bool) {
+        self.ask(move |engine| engine.kernel_runs = busy);
+    }
+
+    fn settle(&self) {
+        self.ask(Engine::settle);
+    }
+
+    fn cancel(&self) {
+        self.ask(Engine::cancel);
+    }
+
+    fn faults(&self) -> Vec<NicFault> {
+        self.ask(|engine| engine.common.faults.clone()).unwrap_or_default()
+    }
+
+    fn counts(&self) -> Option<Counts> {
+        self.ask(|engine| engine.common.counts.clone())
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        if let Some((errands, thread)) = self.worker.take() {
+            drop(errands);
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,188 @@
+// Stand-ins for libibverbs and the vendors' libraries, for ranks that are threads of one process.
+//
+// They learn rings, sizes, peers, rights and states only from the calls that they are given. A
+// wrong call is refused, with a line on standard error, and counted as a complaint.
+//
+// Devices are those of $WAVEBELL_ROOT/sys. STANDIN_SWITCH_MTU drops larger packets, and
+// STANDIN_NO_DMA_BUF and STANDIN_NO_PEER_MEMORY take those ways to GPU memory away.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+// As in src/lib.rs.
+enum Family : uint32_t { MLX5, BNXT, IONIC, PLAIN };
+enum Operation : uint32_t { NOTHING, WRITE, READ, SEND, ATOMIC };
+struct Queue {
+    Family family;
+    bool receives;
+    uint32_t qp, depth, mtu, cq_number, cq_depth, psn;
+    char *ring, *table, *record, *cq, *cq_record;
+    uint64_t rung, done, produced, consumed;
+};
+struct Request {
+    Operation operation;
+    uint32_t len, local_key, remote_key;
+    uint64_t local, remote;
+    bool is_inline, has_immediate;
+    uint32_t immediate;
+    char bytes[32];
+};
+extern "C" {
+bool soft_ring(Queue *, uint64_t word);
+bool soft_release(Queue *, uint64_t word);
+bool soft_fetch(const Queue *, Request *);
+uint64_t soft_apply(const Queue *, uint64_t old);
+bool soft_complete(Queue *, uint32_t status, const Request *);
+}
+
+struct Counters {
+    long calls, failing_call, live, complaints, post_sends, sends, dma_bufs, peer_pins, gpu_rings;
+    long service_level, traffic_class, mtu;
+};
+extern "C" Counters standin_counters;
+extern std::recursive_mutex nic;
+
+// Something that a call has made. It cannot be destroyed while another needs it.
+struct Thing {
+    std::vector<Thing *> needs;
+    int users = 0;
+    virtual ~Thing() = default;
+};
+extern std::map<const void *, Thing *> things;
+
+struct Refusal { int error; };
+void require(bool holds, const char *what);
+#define REQUIRE(condition) require(condition, #condition)
+
+template <class T> T *find(const void *handle) {
+    T *thing = things.count(handle) ? dynamic_cast<T *>(things[handle]) : nullptr;
+    require(thing, "a live object of the right kind");
+    return thing;
+}
+
+template <class T> T *find_by_id(uint32_t id) {
+    for (auto [handle, thing] : things)
+        if (T *found = dynamic_cast<T *>(thing); found && found->id == id) return found;
+    return nullptr;
+}
+
+// Makes a thing known by `handle`, and returns that.
+template <class Handle> Handle *keep(Handle *handle, Thing *thing, std::vector<Thing *> needs) {
+    for (Thing *needed : thing->needs = needs) needed->users++;
+    things[handle] = thing;
+    standin_counters.live++;
+    return handle;
+}
+int destroy(const void *handle);
+uint32_t next_id();
+
+// Runs a call that may be made to fail, and returns its error number.
+int call(const std::function<void()> &body);
+
+// The same for a call that returns a pointer.
+template <class Body> auto make(Body body) {
+    decltype(body()) made = nullptr;
+    if (int error = call([&] { made = body(); })) errno = error;
+    return made;
+}
+
+using Gid = std::array<uint8_t, 16>;
+
+// A page whose stores the NIC sees one by one.
+struct DoorbellPage {
+    char *start;
+    std::function<void(size_t offset, uint64_t word)> on_store;
+    DoorbellPage();
+    ~DoorbellPage();
+};
+
+struct Context : Thing {
+    verbs_context extended{};
+    std::string name;
+    Family family;
+    bool devx = false;
+    DoorbellPage doorbells;
+    bool is_ethernet() const;
+    uint16_t lid() const;
+    uint32_t mtu() const;
+    Gid gid(int index) const;
+};
+ibv_context *open_context(ibv_device *, bool devx);
+
+struct Domain : Thing {
+    ibv_pd handle{};
+    Context *context;
+    uint32_t id;
+    ibv_parent_domain_init_attr parent{};
+    bool rings_in_nic[2] = {true, true};
+    uint8_t pipelines = 3;
+};
+
+// Memory that the NIC can reach.
+struct Pinned {
+    char *start = nullptr;
+    size_t len = 0;
+    // Its address on the GPU, if it is there.
+    uint64_t on_gpu = 0;
+    char *at(size_t offset, size_t bytes) const;
+};
+Pinned pin(const void *address, size_t len);
+Pinned pin_dma_buf(int file, uint64_t offset, size_t len);
+
+struct Umem : Thing {
+    uint32_t id = next_id();
+    Pinned memory;
+    ~Umem() override;
+};
+
+struct Cq : Thing {
+    ibv_cq handle{};
+    uint32_t id = next_id(), depth = 0;
+    char *ring = nullptr, *record = nullptr;
+    std::deque<ibv_wc> completions;
+};
+
+struct Qp : Thing {
+    ibv_qp handle{};
+    uint32_t id = next_id();
+    Domain *domain;
+    // Without rings, the host posts to it.
+    Queue queues[2]{};
+    Cq *cqs[2];
+    DoorbellPage *doorbells = nullptr;
+    ibv_qp_state state = IBV_QPS_RESET;
+    uint32_t rights = 0, peer = 0, mtu = 0, psns[2]{};
+    Gid source{}, destination{};
+    uint16_t destination_lid = 0;
+    void attach(Family, int side, char *ring, uint32_t depth);
+};
+Qp *new_qp(Domain *, Cq *send, Cq *receive);
+void modify(Qp *, const ibv_qp_attr *, int mask);
+// Takes a store to `page` for a side of queue pair `id`, or for CQ `id`.
+void ring(DoorbellPage *page, uint32_t id, int side, uint64_t word);
+void release(DoorbellPage *page, uint32_t id, uint64_t word);
+
+struct Region : Thing {
+    ibv_mr handle{};
+    uint32_t id = next_id(), domain, rights;
+    uint64_t address;
+    Pinned memory;
+};
+
+// Returns an ibv_wc_status, or -1 if the peer has no receive yet.
+int execute(Qp *, const Request &, const std::function<uint64_t(uint64_t)> &atomic);
+std::array<uint8_t, 6> mac_of(const uint8_t *gid);
+
+ibv_cq_ex *ionic_create_cq(ibv_context *, ibv_cq_init_attr_ex *);
+ibv_pd *ionic_create_domain(ibv_context *, ibv_parent_domain_init_attr *);
+ibv_qp *ionic_create_qp(Domain *, ibv_qp_init_attr *);

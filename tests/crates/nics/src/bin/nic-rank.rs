@@ -1,0 +1,115 @@
+//! Jobs of threads, most for the stand-in libraries, which it reaches into. Usage: `nic-rank CASE FAMILY`.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
+use wavebell::job::{Job, Options};
+use wavebell::{
+    Config, Fabric, Family, Gpu, Net, Nic, Rank, Region, Shape, Signal, TransportKind, kernel,
+};
+
+/// The start of `Counters` in `standin.hpp`.
+#[repr(C)]
+struct Counters {
+    calls: AtomicI64,
+    failing_call: AtomicI64,
+    live: AtomicI64,
+    complaints: AtomicI64,
+}
+
+fn counters() -> &'static Counters {
+    // SAFETY: the symbol is such a structure, of a library that is never unloaded.
+    let found = unsafe {
+        libc::dlsym(libc::RTLD_DEFAULT, c"standin_counters".as_ptr()).cast::<Counters>().as_ref()
+    };
+    found.expect("the stand-ins are loaded")
+}
+
+/// Adds 1 to the last rank's word.
+fn report<N: Nic>(net: Net<N>, word: Region) -> wavebell_core::Result<()> {
+    let last = net.qp(Rank(net.ranks() - 1), 0)?;
+    last.signal(last.remote(word)?, Signal::Add(1))?;
+    last.quiet()
+}
+kernel!(Report = report(Region));
+
+fn work(fabric: &mut Fabric) -> wavebell::Result<TransportKind> {
+    let word = fabric.alloc(8)?;
+    fabric.launch(Report, Shape::new(1, 1), word.region())?;
+    fabric.job().barrier()?;
+    let is_last = fabric.rank().0 + 1 == fabric.ranks();
+    assert_eq!(word.to_vec::<u64>(), [if is_last { fabric.ranks().into() } else { 0 }]);
+    Ok(fabric.transport())
+}
+
+/// This process's buffers and their mappings.
+fn memory() -> usize {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    maps.lines().filter(|line| line.contains("memfd:wavebell")).count()
+}
+
+/// Runs a job once for each call that it makes, with that call failing. Prints each outcome.
+fn fail_each_call(ranks: u32, config: &Config) {
+    let counters = counters();
+    for failing in 1.. {
+        counters.calls.store(0, SeqCst);
+        counters.failing_call.store(failing, SeqCst);
+        let outcome = wavebell::run_threads(ranks, &Gpu::cpu(), config, work);
+        let left = (counters.live.load(SeqCst), counters.complaints.load(SeqCst), memory());
+        assert_eq!(left, (0, 0, 0), "objects, complaints and memory after {outcome:?}");
+        match outcome {
+            Ok(kinds) => println!("{kinds:?}"),
+            Err(error) => println!("{error}"),
+        }
+        if counters.calls.load(SeqCst) < failing {
+            return;
+        }
+    }
+}
+
+/// Two ranks, each on a NIC of its own.
+fn on_two_nics(config: &Config) {
+    std::thread::scope(|scope| {
+        for job in Job::threads(2, &Options::default()).unwrap() {
+            let mut config = config.clone();
+            config.link.devices = vec![format!("{}_{}", config.nic, job.rank())];
+            scope.spawn(move || {
+                let mut fabric = Fabric::connect(job, &Gpu::cpu(), &config).unwrap();
+                work(&mut fabric).and_then(|_| fabric.close()).unwrap();
+            });
+        }
+    });
+}
+
+/// Rank 1 leaves, and rank 0 prints what becomes of a request to it.
+fn dead_peer(config: &Config) {
+    let connect = |job| {
+        let mut fabric = Fabric::connect(job, &Gpu::cpu(), config).unwrap();
+        (fabric.alloc(8).unwrap(), fabric)
+    };
+    let [ours, theirs] = Job::threads(2, &Options::default()).unwrap().try_into().ok().unwrap();
+    let (word, mut fabric) = std::thread::scope(|scope| {
+        scope.spawn(|| connect(theirs));
+        connect(ours)
+    });
+    let failed = fabric.launch(Report, Shape::new(1, 1), word.region()).unwrap_err();
+    let wavebell::Error::Kernel(failure) = failed else { panic!("{failed}") };
+    println!("{:?} of {:?}", failure.error().kind(), failure.echo_of().map(|rank| rank.0));
+}
+
+fn main() {
+    let [case, family] = [1, 2].map(|at| std::env::args().nth(at).expect("a case and a family"));
+    let mut config = Config::default();
+    config.nic = *Family::ALL.iter().find(|known| known.name() == family).expect("a family");
+    config.timeout = std::time::Duration::from_secs(120);
+    match case.as_str() {
+        "fail-alone" => fail_each_call(1, &config),
+        "fail-in-pair" => fail_each_call(2, &config),
+        "dead-peer" => {
+            config.timeout = std::time::Duration::from_secs(16);
+            dead_peer(&config);
+        }
+        "two-nics" => on_two_nics(&config),
+        _ => panic!("no case {case}"),
+    }
+}
