@@ -150,7 +150,9 @@ impl<'k, N: Nic, S: Sharing> Qp<'k, N, S> {
     }
 
     /// Runs `work` in all active lanes, once for each queue pair of those whose call is `valid`.
-    #[inline(always)]
+    ///
+    /// A GPU has no cheap call. The CPU has, and compiles each kind of call once.
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn each_qp<T: Default, F>(
         &self,
         valid: core::result::Result<(), Refusal>,
@@ -177,7 +179,7 @@ impl<'k, N: Nic, S: Sharing> Qp<'k, N, S> {
     }
 
     /// Runs `work` in one active lane at a time, in each for which `wanted` still holds by then.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn each_lane<F>(&self, mut wanted: impl FnMut() -> bool, mut work: F) -> Result<()>
     where
         F: FnMut(QpState<'k, N>) -> Progress,
