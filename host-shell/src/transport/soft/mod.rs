@@ -11,6 +11,8 @@ mod jitter;
 mod keys;
 pub(super) mod port;
 mod sender;
+#[cfg(test)]
+mod tests;
 
 pub use fault::Fault;
 

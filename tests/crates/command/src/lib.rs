@@ -1,0 +1,1 @@
+//! Tests of the `wavebell` command. They are all in `tests/`.
