@@ -52,3 +52,7 @@ pub use transport::{Counts, Fault, TransportKind};
 pub use wavebell_core::{
     Family, Kernel, Net, Nic, Rank, Region, Scope, Signal, Status, Sym, kernel,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
