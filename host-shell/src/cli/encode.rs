@@ -36,14 +36,18 @@ impl Fields {
         self.find(name).ok_or_else(|| format!("`{name}` is missing"))
     }
 
-    fn text(&self, name: &str) -> Result<&str, Flaw> {
-        self.get(name)?.as_str().ok_or_else(|| format!("`{name}` must be a string"))
+    /// A string, without its spaces and in lower case.
+    fn text(&self, name: &str) -> Result<String, Flaw> {
+        let text = self.get(name)?.as_str().ok_or_else(|| format!("`{name}` must be a string"))?;
+        Ok(text.split_whitespace().collect::<String>().to_ascii_lowercase())
     }
 
     fn number<T: TryFrom<u64>>(&self, name: &str) -> Result<T, Flaw> {
         let value = self.get(name)?;
         let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-        number(text.trim()).map_err(|why| format!("`{name}` is {why}: {value}"))
+        // Some tools write 8 as 8.0. Past 2^53 such a number may have been rounded.
+        let whole = text.strip_suffix(".0").filter(|digits| digits.len() < 16);
+        number(whole.unwrap_or(text.trim())).map_err(|why| format!("`{name}` is {why}: {value}"))
     }
 
     /// A number of at most `bits` bits.
@@ -179,7 +183,7 @@ fn answer<N: Nic>(side: Side, place: Place, wqe: &Wqe) -> Value {
 }
 
 fn encode_for<N: Nic>(fields: &Fields) -> Result<Value, Flaw> {
-    let op = fields.text("op")?;
+    let op = &*fields.text("op")?;
     let refused = |refusal| match refusal {
         Refusal::TooLong => format!("`len`: {refusal}"),
         _ => format!("{op} on {}: {refusal}", N::FAMILY),
@@ -213,7 +217,7 @@ fn encode(line: &str) -> Result<Value, Flaw> {
     })?);
     let name = fields.text("nic")?;
     let nic =
-        family_named(name).ok_or_else(|| format!("`nic` is {name:?}, not mlx5, bnxt or ionic"))?;
+        family_named(&name).ok_or_else(|| format!("`nic` is {name:?}, not mlx5, bnxt or ionic"))?;
     with_nic!(nic, N => encode_for::<N>(&fields))
 }
 

@@ -39,6 +39,7 @@ fn a_file_is_read_however_it_was_saved() {
         format!("{line}\n{line}").into_bytes(),
         format!("\u{feff}{line}\r\n\r\n  {line} \r\n").into_bytes(),
         format!("{line}\r{line}\r").into_bytes(),
+        format!("{}\n{}", line.replace(":8,", ":8.0,"), line.replace("mlx5", " MLX5")).into_bytes(),
         utf16(format!("\u{feff}{line}\r\n{line}\r\n")),
     ] {
         let output = feed("encode", bytes);
