@@ -38,11 +38,15 @@ pub enum Source {
 pub fn build(source: &Source, arch: &Arch, folder: &Path) -> Result<PathBuf> {
     fs::create_dir_all(folder).map_err(Error::bad_file("create the output folder", folder))?;
     let path = folder.join(arch.file_name());
+    let unwritable = || Error::bad_file("write in the output folder", folder);
+    // The folder is tried first, but has no file in it while an interruption is likely.
+    tempfile::tempfile_in(folder).map_err(unwritable())?;
+    let code = code(source, arch)?;
     let staged = tempfile::Builder::new()
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))
         .tempfile_in(folder)
-        .map_err(Error::bad_file("write in the output folder", folder))?;
-    fs::write(&staged, code(source, arch)?).map_err(Error::file("write", &path))?;
+        .map_err(unwritable())?;
+    fs::write(&staged, code).map_err(Error::file("write", &path))?;
     staged.persist(&path).map_err(|failed| Error::file("write", &path)(failed.error))?;
     Ok(path)
 }
