@@ -1,7 +1,8 @@
 //! The machine: lanes, scoped memory accesses, fences and the clock. Nothing here knows of RDMA.
 //!
 //! Each of `amdgpu`, `nvptx` and `cpu` offers the same functions. Their contracts stand here, and
-//! the rule of each memory model that makes them right stands beside their code.
+//! the rule of each memory model that makes them right stands beside their code. With `cfg(loom)`,
+//! `model.rs` takes the place of `cpu`.
 //!
 //! Memory is named by address. Every access requires an aligned address in live memory that the
 //! kernel may use in that way.
@@ -25,6 +26,7 @@
 #[cfg(target_arch = "amdgpu")]
 mod amdgpu;
 #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
+#[cfg_attr(loom, path = "model.rs")]
 pub mod cpu;
 mod lanes;
 #[cfg(target_arch = "nvptx64")]
@@ -92,6 +94,7 @@ pub(crate) mod sealed {
     }
 }
 
+#[cfg(not(loom))]
 macro_rules! words {
     ($($word:ty => $atomic:ident),*) => {$(
         impl Word for $word {}
@@ -126,7 +129,9 @@ macro_rules! words {
         }
     )*};
 }
+#[cfg(not(loom))]
 const RELAXED: core::sync::atomic::Ordering = core::sync::atomic::Ordering::Relaxed;
+#[cfg(not(loom))]
 words!(u8 => AtomicU8, u16 => AtomicU16, u32 => AtomicU32, u64 => AtomicU64);
 
 /// Calls `visit` with each index below `N`, with no loop if `N` is small. An array that a loop
@@ -212,6 +217,7 @@ impl DeviceWord {
 
     /// A load by any lanes that comes before their later stores and `device` accesses.
     #[inline(always)]
+    #[cfg_attr(loom, track_caller)]
     pub fn load_first(self) -> u64 {
         // SAFETY: the promise made to `at`.
         unsafe { machine::load_first(self.0) }

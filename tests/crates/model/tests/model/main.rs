@@ -1,0 +1,16 @@
+//! Model checking of the queue code with loom. `docs/proof.md` says what is covered.
+
+extern crate wavebell_model as wavebell_core;
+
+mod fences;
+mod memory;
+mod nic;
+mod queues;
+mod scenarios;
+mod turns;
+mod world;
+
+/// The soft NIC's parsers, which share nothing with the encoders under test.
+#[allow(dead_code)]
+#[path = "../../../../../host-shell/src/transport/wire/mod.rs"]
+mod wire;
