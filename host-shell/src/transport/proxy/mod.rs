@@ -68,6 +68,8 @@ fn work(mut engine: Engine, errands: &Receiver<Errand>) {
 impl Proxy {
     pub fn connect(attempt: &Attempt<'_>) -> Result<Self> {
         let config = attempt.config;
+        let rings = Plan::new(config).segment_len(attempt.peers.len() * config.qps as usize);
+        crate::limits::check_memory(attempt.job, "queue-depth", "queues", rings as u64)?;
         let site = Arc::new(Site::open(attempt, None, &card::open_plainly)?);
         let depths = [config.send_ring().0, config.receive_ring().0];
         let qps = site.connect(attempt, config.qps, |nic| HostQp::new(&site.cards[nic], depths))?;

@@ -44,11 +44,11 @@ pub fn with_verbs() -> Option<&'static Path> {
     }))
 }
 
-/// The conformance suite's program, with the feature.
-pub fn suite_with_verbs() -> PathBuf {
-    let mut build = cargo(&["test", "--no-run", "-p", "wavebell-suite", "--test", "queue"]);
+/// The program of a package's `test`, with the feature.
+pub fn suite_with_verbs(package: &str, test: &str) -> PathBuf {
+    let mut build = cargo(&["test", "--no-run", "-p", package, "--test", test]);
     let messages = json_lines(&succeed(build.arg("--message-format=json")));
-    let suite = messages.iter().find(|message| message["target"]["name"] == "queue");
+    let suite = messages.iter().find(|message| message["target"]["name"] == test);
     suite.and_then(|suite| suite["executable"].as_str()).expect("the suite's program").into()
 }
 

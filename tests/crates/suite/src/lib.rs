@@ -5,5 +5,5 @@ mod script;
 mod setup;
 
 pub use script::{Played, Script, Steps, step};
-pub use setup::{LEN, Peer, Setup, each_setup, each_width, source_word};
+pub use setup::{LEN, Peer, Setup, each_setup, each_width, reports, source_word};
 pub use wavebell_script_kernel::{Answer, Call, Place, Step, Verb};

@@ -1,10 +1,12 @@
 //! The machines that a test runs on, and one rank's view of a run.
 
 use crate::{Played, Script, Steps, step};
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 use wavebell::build::Source;
 use wavebell::{Buffer, Code, Config, Fabric, Family, Fault, Gpu, GpuKind, Rank, Shape};
+use wavebell_core::{ErrorKind, Status};
 use wavebell_script_kernel::{Answer, Args, Call, Place, Play, Step, Verb};
 
 /// The bytes of a rank's source and target.
@@ -27,6 +29,30 @@ pub struct Setup {
     pub config: Config,
 }
 
+/// The transport that the environment names, unless it is the soft NIC.
+fn real_transport() -> Option<String> {
+    std::env::var("WAVEBELL_TRANSPORT").ok().filter(|name| name == "proxy" || name == "direct")
+}
+
+/// Whether `found` is the completion `expected`. Soft-RoCE has one status for any local buffer that
+/// it cannot use, whatever is wrong with it, and the peer then gets the matching one.
+pub fn reports(found: Option<ErrorKind>, expected: Status) -> bool {
+    let vague = match expected {
+        Status::LocProtErr | Status::LocLenErr => Status::LocQpOpErr,
+        Status::RemInvReqErr => Status::RemOpErr,
+        other => other,
+    };
+    let is = |status| found == (status != Status::Success).then_some(ErrorKind::Completion(status));
+    let on_soft_roce =
+        real_transport().is_some() && Path::new("/sys/class/infiniband/rxe0").exists();
+    is(expected) || on_soft_roce && is(vague)
+}
+
+/// The interpreter, unless the suite is on a real transport: in a guest it cannot build kernels.
+fn interpreter() -> Vec<Gpu> {
+    Vec::from_iter(real_transport().is_none().then(|| INTERPRETER.clone()))
+}
+
 fn on(gpus: &[Gpu], test: impl Fn(Setup)) {
     for gpu in gpus {
         for &nic in Family::ALL {
@@ -41,13 +67,13 @@ fn on(gpus: &[Gpu], test: impl Fn(Setup)) {
 
 /// Runs `test` for each NIC family, on the CPU and on the interpreter.
 pub fn each_setup(test: impl Fn(Setup)) {
-    on(&[Gpu::cpu(), INTERPRETER.clone()], test);
+    on(&[vec![Gpu::cpu()], interpreter()].concat(), test);
 }
 
 /// [`each_setup`], and on the CPU in waves of 32 and 64 too.
 pub fn each_width(test: impl Fn(Setup)) {
     let wide = |lanes| Gpu::cpu_with_waves(lanes).expect("a power of two");
-    on(&[Gpu::cpu(), wide(32), wide(64), INTERPRETER.clone()], test);
+    on(&[vec![Gpu::cpu(), wide(32), wide(64)], interpreter()].concat(), test);
 }
 
 /// The word at byte `offset` of the source of `rank`.
@@ -83,6 +109,15 @@ impl Setup {
     /// Runs `work` on each of `ranks` ranks.
     #[track_caller]
     pub fn run(&self, ranks: u32, work: impl Fn(&mut Peer<'_>) + Sync) {
+        let mut config = self.config.clone();
+        if let Some(transport) = real_transport() {
+            // A real NIC has its own jitter, and its own queues start at 0.
+            config.faults.retain(|fault| !matches!(fault, Fault::Jitter { .. }));
+            config.start_index *= u64::from(transport == "proxy");
+            if !config.faults.is_empty() {
+                return wavebell_test_support::skip("only the soft NIC injects faults");
+            }
+        }
         let rank = |fabric: &mut Fabric| {
             let [source, target] = [fabric.alloc(LEN)?, fabric.alloc(LEN)?];
             let steps = fabric.alloc(STEPS * size_of::<Step>() as u64)?;
@@ -92,7 +127,7 @@ impl Setup {
             work(&mut Peer { rank: fabric.rank(), fabric, source, target, steps, answers });
             Ok(())
         };
-        wavebell::run_threads(ranks, &self.gpu, &self.config, rank)
+        wavebell::run_threads(ranks, &self.gpu, &config, rank)
             .unwrap_or_else(|error| panic!("{error}"));
     }
 }

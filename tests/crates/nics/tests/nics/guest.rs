@@ -1,14 +1,37 @@
 //! The proxy on Soft-RoCE, which is a real verbs stack.
 
 use serde_json::{Value, json};
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
-use wavebell_nic_tests::with_verbs;
-use wavebell_test_support::{noise, root, skip};
+use wavebell_nic_tests::{suite_with_verbs, with_verbs};
+use wavebell_test_support::{full, noise, root, skip};
+
+/// The conformance tests that share the first boot.
+const QUICK: &[&str] = &[
+    "the_nic_checks_keys_bounds_and_rights",
+    "a_send_with_no_receive_fails",
+    "a_failed_send_flushes_the_receives",
+    "messages_fill_receives_in_order",
+    "empty_requests_move_nothing",
+    "atomics_return_the_old_value",
+    "masked_atomics_work_on_mlx5",
+];
+
+/// Those that need what only the soft NIC has: reordering on request, injected statuses, two NICs.
+const SOFT_ONLY: &[&str] = &[
+    "--skip=a_write_overtakes_a_read",
+    "--skip=every_status_at_every_position",
+    "--skip=a_wave_rings_once_for_each_queue_pair",
+];
 
 /// Runs a command in the guest, and returns all that it printed, unless the test has to be skipped.
-fn in_guest(command: &[&Path]) -> Option<String> {
-    let output = Command::new(root().join("tests/guest/run")).args(command).output().unwrap();
+fn in_guest(command: &[&OsStr], arguments: &[&str]) -> Option<String> {
+    let output = Command::new(root().join("tests/guest/run"))
+        .args(command)
+        .args(arguments)
+        .output()
+        .unwrap();
     let [printed, errors] =
         [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
     if output.status.code() == Some(126) && errors.contains("guest: ") {
@@ -20,13 +43,16 @@ fn in_guest(command: &[&Path]) -> Option<String> {
 }
 
 #[test]
-fn an_all_gather_crosses_the_device_exactly_and_a_dead_peer_is_named() {
+fn an_all_gather_crosses_the_device_exactly_and_requests_fail_as_on_the_soft_nic() {
     const LEN: usize = 1_000_003;
     let Some(programs) = with_verbs() else { return };
     let input = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     std::fs::write(&input, noise(LEN, 5)).unwrap();
+    let suite = suite_with_verbs("wavebell-suite", "queue");
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/in-guest");
-    let Some(printed) = in_guest(&[&script, programs, input.path()]) else {
+    let Some(printed) =
+        in_guest(&[&script, programs, input.path(), &suite].map(Path::as_os_str), QUICK)
+    else {
         return;
     };
 
@@ -37,6 +63,7 @@ fn an_all_gather_crosses_the_device_exactly_and_a_dead_peer_is_named() {
     assert_eq!(all("transport"), ["proxy"; 3]);
     assert!(printed.contains("transport: proxy, since direct is not to be had"), "{printed}");
     assert_eq!(printed.matches("Completion(RetryExcErr) of Some(1)").count(), 2, "{printed}");
+    assert!(printed.contains(&format!("ok. {} passed", QUICK.len())), "{printed}");
     // Each share goes to two other ranks.
     let enough = |count: &Value| count.as_u64().unwrap() >= 2 * LEN as u64 / 4096;
     assert_eq!(
@@ -44,4 +71,14 @@ fn an_all_gather_crosses_the_device_exactly_and_a_dead_peer_is_named() {
         3,
         "{printed}"
     );
+}
+
+#[test]
+fn the_whole_conformance_suite_passes_through_the_proxy() {
+    if full() && with_verbs().is_some() {
+        let suite = suite_with_verbs("wavebell-suite", "queue");
+        let command = ["env".as_ref(), "WAVEBELL_TRANSPORT=proxy".as_ref(), suite.as_os_str()];
+        let Some(printed) = in_guest(&command, SOFT_ONLY) else { return };
+        assert!(printed.contains(&format!("{} filtered out", SOFT_ONLY.len())), "{printed}");
+    }
 }

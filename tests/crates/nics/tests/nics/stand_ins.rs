@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use std::process::Command;
 use std::sync::LazyLock;
 use wavebell::Family;
-use wavebell_nic_tests::{Fixture, on_stand_ins};
+use wavebell_nic_tests::{Fixture, on_stand_ins, suite_with_verbs};
 use wavebell_test_support::{code, fail, json_lines, noise, succeed};
 
 /// What the stand-ins counted, from a program's standard error. They must have nothing left, and
@@ -73,6 +73,33 @@ fn an_all_gather_passes_through_each_familys_direct_queues() {
         // The host posts only to prove the nine paths, each of which has three rings on the GPU.
         assert_eq!(counts["post_sends"], 9);
         assert!(counts["gpu_rings"].as_u64().unwrap() >= 27, "{counts}");
+    }
+}
+
+/// These wait in their kernels for all that they check, as the host cannot for direct queues.
+#[test]
+fn direct_queues_pass_the_conformance_tests_of_receives_rights_and_wrapping() {
+    let tests = [
+        "messages_fill_receives_in_order",
+        "each_lane_gets_a_message_of_its_own",
+        "a_failed_send_flushes_the_receives",
+        "the_nic_checks_keys_bounds_and_rights",
+        "the_cq_goes_round",
+        "atomics_return_the_old_value",
+        "masked_atomics_work_on_mlx5",
+    ];
+    let machine = Fixture::with(Family::Mlx5);
+    machine.nic("bnxt_re0", "bnxt_en", "00/01/03");
+    machine.nic("ionic_0", "ionic", "00/01/04");
+    if on_stand_ins(&machine, "wavebell").is_some() {
+        let mut suite =
+            on_stand_ins(&machine, suite_with_verbs("wavebell-suite", "queue")).unwrap();
+        let output = succeed(suite.env("WAVEBELL_TRANSPORT", "direct").args(tests));
+        assert!(
+            String::from_utf8_lossy(&output.stdout)
+                .contains(&format!("ok. {} passed", tests.len()))
+        );
+        counted(&output.stderr);
     }
 }
 

@@ -155,7 +155,7 @@ fn a_message_too_long_for_its_receive_fails_both_ends_with_its_cause() {
             if me.rank == Rank(0) {
                 let played =
                     me.play([vec![send(me, 0, 8), send(me, 8, 9), step(Call::QUIET, peer)]]);
-                assert_eq!(played.kinds(0)[2], Some(ErrorKind::Completion(Status::RemInvReqErr)));
+                assert!(reports(played.kinds(0)[2], Status::RemInvReqErr), "{:?}", played.kinds(0));
             }
             me.barrier();
             if me.rank == Rank(1) {
@@ -163,10 +163,8 @@ fn a_message_too_long_for_its_receive_fails_both_ends_with_its_cause() {
                 let take = step(Call::WAIT_RECEIVE, peer);
                 let played =
                     me.play([vec![me.write(peer, 0, 8), step(Call::QUIET, peer), take, take]]);
-                assert_eq!(
-                    played.kinds(0)[2..],
-                    [None, Some(ErrorKind::Completion(Status::LocLenErr))]
-                );
+                let kinds = played.kinds(0);
+                assert!(kinds[2].is_none() && reports(kinds[3], Status::LocLenErr), "{kinds:?}");
                 assert_eq!(me.word(8), 0);
             }
         });
@@ -179,7 +177,7 @@ fn a_failed_send_flushes_the_receives_and_stays_their_cause() {
         setup.run(1, |me| {
             let bad = me.write(me.rank, 0, 8).at(Place { wrong_key: 1, ..me.source(0, 8) });
             let played = me.play([vec![receive(me, 0, 8), bad, step(Call::WAIT_RECEIVE, me.rank)]]);
-            assert_eq!(played.kinds(0)[2], Some(ErrorKind::Completion(Status::LocProtErr)));
+            assert!(reports(played.kinds(0)[2], Status::LocProtErr), "{:?}", played.kinds(0));
         });
     });
 }

@@ -111,9 +111,8 @@ fn the_nic_checks_keys_bounds_and_rights() {
                 };
                 let played = me.play((0..).zip(cases).map(script));
                 for (thread, (.., status)) in cases.into_iter().enumerate() {
-                    let expected =
-                        (status != Status::Success).then_some(ErrorKind::Completion(status));
-                    assert_eq!(played.kinds(thread)[1], expected, "case {thread}");
+                    let found = played.kinds(thread)[1];
+                    assert!(reports(found, status), "case {thread}: {found:?}, not {status:?}");
                 }
             }
             me.barrier();
