@@ -9,8 +9,9 @@ use std::ffi::c_int;
 use std::time::Duration;
 use wavebell_core::QpNumber;
 
-/// How often a packet is sent again before the peer counts as dead.
-pub(crate) const RETRIES: u8 = 7;
+/// How often a packet is sent again before the peer counts as dead. With 7, the most, Soft-RoCE
+/// does not give up.
+pub(crate) const RETRIES: u8 = 6;
 /// A request that finds no receive is sent again without end.
 pub(crate) const RNR_RETRIES: u8 = 7;
 /// The code for 0.64 ms between those tries.
