@@ -66,6 +66,7 @@ numbered! {
         Signal = "a signal",
         Receive = "a message",
         Sdma = "the SDMA engine",
+        Blocks = "the other blocks of the launch",
     }
 }
 

@@ -25,10 +25,12 @@
 )]
 
 mod arch;
+mod collective;
 mod error;
 mod ids;
 mod kernel;
 mod memory;
+pub mod moe;
 mod net;
 mod nic;
 mod queue;
@@ -41,6 +43,7 @@ mod sym;
 mod view;
 
 pub use arch::{Word, global_ptr};
+pub use collective::{Channel, Team};
 pub use error::{Error, ErrorKind, Refusal, Result, Wait};
 pub use ids::{Address, LocalKey, QpNumber, Rank, RemoteKey};
 pub use kernel::Kernel;

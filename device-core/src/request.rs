@@ -89,9 +89,9 @@ impl Request {
     #[inline(always)]
     pub fn write_inline(to: Remote, bytes: &[u8]) -> Self {
         let mut padded = [0u8; 32];
-        for (slot, byte) in padded.iter_mut().zip(bytes) {
-            *slot = *byte;
-        }
+        // An iterator's null test would keep both arrays in a GPU's scratch memory.
+        let len = bytes.len().min(padded.len());
+        padded[..len].copy_from_slice(&bytes[..len]);
         let write = Self::new(Op::Write, Local::default(), to, bytes.len() as u64);
         Self { operands: bytemuck::cast(padded), inline: true, ..write }
     }

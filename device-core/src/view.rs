@@ -3,7 +3,7 @@
 
 use crate::arch::{self, Slot};
 use crate::sym::size;
-use crate::{Net, Nic, Refusal, Result, Scope, Sym};
+use crate::{Net, Nic, Rank, Refusal, Result, Scope, Sym};
 use bytemuck::Pod;
 use core::marker::PhantomData;
 use core::ops::Range;
@@ -29,6 +29,19 @@ impl<'k, N: Nic> Net<'k, N> {
             View::within(record.address.0, record.len, sym)
         }
     }
+
+    /// The bytes of `sym` at `rank` as far as they are mapped here, which may be none.
+    #[inline(always)]
+    pub(crate) fn mapped(&self, rank: Rank, sym: Sym<u8>) -> View<'k, u8> {
+        if rank.0 >= self.ranks() {
+            return View::EMPTY;
+        }
+        // SAFETY: the rank and the NIC exist, and the host keeps its mappings through a launch.
+        let record = unsafe { self.region(sym.region(), rank, 0) }.unwrap_or_default();
+        let len = if record.mapped == 0 { 0 } else { record.len };
+        let buffer = View { address: record.mapped, len, launch: PhantomData };
+        buffer.clip(sym.byte_range().start, sym.len())
+    }
 }
 
 impl<'k, T: Pod> View<'k, T> {
@@ -36,8 +49,11 @@ impl<'k, T: Pod> View<'k, T> {
     /// The kernel may use the `len` bytes at `address` for `'k`.
     #[inline(always)]
     pub(crate) unsafe fn within(address: u64, len: u64, sym: Sym<T>) -> Result<Self> {
-        let buffer = View::<u8> { address, len, launch: PhantomData };
-        buffer.slice(sym.byte_range())?.cast()
+        let Range { start, end } = sym.byte_range();
+        if (start > end) | (end > len) {
+            return Err(Refusal::OutOfBounds.into());
+        }
+        View::<u8> { address: address + start, len: end - start, launch: PhantomData }.cast()
     }
 
     /// The number of items.
@@ -80,8 +96,43 @@ impl<'k, T: Pod> View<'k, T> {
         if self.address & (align_of::<U>() as u64 - 1) != 0 {
             return Err(Refusal::Misaligned.into());
         }
-        let len = self.len * size::<T>() / size::<U>();
-        Ok(View { address: self.address, len, launch: PhantomData })
+        Ok(self.recast())
+    }
+
+    /// No items.
+    pub(crate) const EMPTY: Self = Self { address: 0, len: 0, launch: PhantomData };
+
+    /// [`Self::part`], cut short where it would leave the array. Results that hold a view take a
+    /// GPU many registers, so loops use this where the sizes have been checked before.
+    #[inline(always)]
+    pub(crate) fn clip(self, first: u64, len: u64) -> Self {
+        let first = first.min(self.len);
+        let address = self.address + first * size::<T>();
+        Self { address, len: len.min(self.len - first), ..self }
+    }
+
+    /// [`Self::cast`], which is empty if it would be misaligned.
+    #[inline(always)]
+    pub(crate) fn recast<U: Pod>(self) -> View<'k, U> {
+        let aligned = self.address & (align_of::<U>() as u64 - 1) == 0;
+        let len = if aligned { self.len * size::<T>() / size::<U>() } else { 0 };
+        View { address: self.address, len, launch: PhantomData }
+    }
+
+    /// The item at `index`, or zero if there is none.
+    #[inline(always)]
+    pub(crate) fn get(self, index: u64) -> T {
+        match self.address_of(index) {
+            // SAFETY: as for `load`.
+            Ok(address) => unsafe { arch::global_ptr::<T>(address).read() },
+            Err(_) => T::zeroed(),
+        }
+    }
+
+    /// Stores the item at `index`, if there is one.
+    #[inline(always)]
+    pub(crate) fn set(self, index: u64, value: T) {
+        let _ = self.store(index, value);
     }
 
     #[inline(always)]
@@ -117,7 +168,10 @@ impl<'k, T: Pod> View<'k, T> {
     /// `scope` does its part and goes on: [`Scope::sync`] waits for the whole.
     #[inline(always)]
     pub fn copy_from<N: Nic>(self, net: &Net<'_, N>, scope: Scope, from: Self) -> Result<()> {
-        let (to, len) = (self.slice(0..from.len)?.address, from.bytes().len);
+        if from.len > self.len {
+            return Err(Refusal::OutOfBounds.into());
+        }
+        let (to, len) = (self.address, from.bytes().len);
         let (index, threads) = (scope.index(net).into(), u64::from(scope.size(net)).max(1));
         // SAFETY: both arrays have `len` bytes.
         unsafe { Copying { to, from: from.address, index, threads }.bytes(len) };

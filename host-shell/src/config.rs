@@ -70,7 +70,7 @@ impl Default for Config {
     }
 }
 
-fn within<T: PartialOrd + std::fmt::Debug>(
+pub(crate) fn within<T: PartialOrd + std::fmt::Debug>(
     name: &'static str,
     value: T,
     least: T,

@@ -45,7 +45,9 @@ mod transport;
 pub use config::Config;
 pub use discover::LinkOptions;
 pub use error::{Error, Result};
-pub use fabric::{Access, Buffer, Fabric, Failure, Heap, Running, Symmetric, run_threads};
+pub use fabric::{
+    Access, Buffer, Fabric, Failure, Heap, Held, MoeShape, Running, Symmetric, run_threads,
+};
 pub use gpu::{Code, Gpu, GpuKind, Shape};
 pub use sdma::SdmaEngine;
 pub use transport::{Counts, Fault, TransportKind};

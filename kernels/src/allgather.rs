@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use core::ops::Range;
-use wavebell_core::{Net, Nic, Qp, Rank, Region, Remote, Result, Signal, kernel};
+use wavebell_core::{Compare, Net, Nic, Peer, Rank, Region, Result, Signal, Sym, kernel};
 
 /// The arguments of [`AllGather`]. They are the same on every rank.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -49,8 +49,7 @@ impl Args {
 
 /// One queue pair to another rank.
 struct Link<'k, N> {
-    qp: Qp<'k, N>,
-    peer: Rank,
+    peer: Peer<'k, N>,
     index: u32,
 }
 
@@ -63,19 +62,13 @@ impl<'k, N: Nic> Link<'k, N> {
         let others = (net.ranks() - 1).max(1);
         let peer = Rank((net.rank().0 + 1 + number % others) % net.ranks().max(1));
         let index = number / others;
-        Ok(Self { qp: net.qp(peer, index)?, peer, index })
+        Ok(Self { peer: net.peer(peer)?.on(index)?, index })
     }
 
-    /// Where in `signals` the word for `sender` is.
+    /// The word of `signals` for `sender`.
     #[inline(always)]
-    fn word(&self, net: &Net<'k, N>, sender: Rank) -> u64 {
-        8 * u64::from(sender.0 * net.qps() + self.index)
-    }
-
-    #[inline(always)]
-    fn word_at_peer(&self, net: &Net<'k, N>, signals: Region) -> Result<Remote> {
-        let word = self.word(net, net.rank());
-        self.qp.remote(signals)?.slice(word..word + 8)
+    fn word(&self, net: &Net<'k, N>, signals: Region, sender: Rank) -> Sym<u64> {
+        Sym::new(signals, 8 * u64::from(sender.0 * net.qps() + self.index), 1)
     }
 }
 
@@ -93,16 +86,16 @@ fn send<N: Nic>(net: &Net<'_, N>, args: &Args) -> Result<()> {
     while task < greetings + args.batches(net.rank()) * others {
         let link = Link::new(net, task)?;
         if let Some(turn) = task.checked_sub(greetings) {
-            let (to, from) = (link.qp.remote(args.data)?, link.qp.local(args.data)?);
             let mut start = share.start + turn / others.max(1) * args.batch;
             let batch_end = (start + args.batch).min(share.end);
             while start < batch_end {
                 let end = (start + args.chunk.max(1)).min(batch_end);
-                link.qp.put(to.slice(start..end)?, from.slice(start..end)?)?;
+                let chunk = Sym::<u8>::new(args.data, start, end - start);
+                link.peer.put_nbi(chunk, chunk)?;
                 start = end;
             }
         }
-        link.qp.signal(link.word_at_peer(net, args.signals)?, Signal::Add(1))?;
+        link.peer.signal(link.word(net, args.signals, net.rank()), Signal::Add(1))?;
         task += threads;
     }
     Ok(())
@@ -131,15 +124,15 @@ fn allgather<N: Nic>(net: Net<'_, N>, args: Args) -> Result<()> {
     each_link(
         &net,
         #[inline(always)]
-        |link| link.qp.quiet(),
+        |link| link.peer.quiet(),
     )?;
-    let signals = net.memory(args.signals)?;
     each_link(
         &net,
         #[inline(always)]
         |link| {
-            let expected = args.signals_from(link.peer, link.index, net.qps());
-            link.qp.wait_signal(&signals, link.word(&net, link.peer), expected).map(drop)
+            let sender = link.peer.rank();
+            let expected = Compare::Ge(args.signals_from(sender, link.index, net.qps()));
+            link.peer.wait_until(link.word(&net, args.signals, sender), expected).map(drop)
         },
     )
 }

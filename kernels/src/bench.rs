@@ -65,7 +65,7 @@ fn post_all<N: Nic, S: Sharing>(
 }
 
 #[inline(always)]
-fn record<N: Nic>(net: &Net<'_, N>, times: Region, start: u64) -> Result<()> {
+pub(crate) fn record<N: Nic>(net: &Net<'_, N>, times: Region, start: u64) -> Result<()> {
     if net.thread() == 0 {
         let (times, offset) = (net.memory(times)?, 16 * u64::from(net.block()));
         times.store(offset + 8, net.clock())?;

@@ -4,4 +4,6 @@
 
 pub mod allgather;
 pub mod bench;
+pub mod moe;
+pub mod one_sided;
 pub mod probes;

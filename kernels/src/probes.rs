@@ -38,7 +38,7 @@ pub struct Probes(pub u64);
 
 impl Probes {
     #[inline(always)]
-    fn mine<N: Nic>(self, net: &Net<'_, N>) -> Probe {
+    pub(crate) fn mine<N: Nic>(self, net: &Net<'_, N>) -> Probe {
         let offset = net.thread() * size_of::<Probe>() as u32;
         // SAFETY: the array has an item for each thread, as `Probes` requires.
         let probe = unsafe { global_ptr::<Probe>(self.0 + u64::from(offset)).read() };

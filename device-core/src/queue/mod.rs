@@ -129,7 +129,7 @@ impl<'k, N: Nic, S: Sharing> Qp<'k, N, S> {
     }
 
     #[inline(always)]
-    fn state(&self) -> QpState<'k, N> {
+    pub(crate) fn state(&self) -> QpState<'k, N> {
         // SAFETY: the promise made to `new`.
         unsafe { QpState::at(self.address, self.net.thread) }
     }

@@ -144,7 +144,7 @@ impl<N: Nic> Peer<'_, N> {
         let plain = wide && matches!(change, Atomic::Add(_) | Atomic::CompareSwap { .. });
         let native = plain || N::MASKED_ATOMICS;
         let (target, waits) = match old {
-            Old::Dropped if native => (self.sink(), false),
+            Old::Dropped if native => (self.qp.state().sink(), false),
             Old::Stored(old) if native && wide => (self.local(old)?, false),
             _ => (self.local(together::landing(&self.net)?)?, true),
         };

@@ -9,12 +9,10 @@ mod transfer;
 pub use atomic::{Atomic, AtomicWord};
 pub use signal::Compare;
 
-use crate::arch::{self, DeviceWord, SystemWord};
+use crate::arch::SystemWord;
 use crate::net::Paths;
-use crate::queue::record::QpRecord;
 use crate::{Local, Net, Nic, Qp, Rank, Refusal, Remote, Result, Scope, Sym, View};
 use bytemuck::Pod;
-use core::mem::offset_of;
 
 /// A rank, which may be this one, as the target of one-sided calls. It comes from [`Net::peer`].
 ///
@@ -37,7 +35,6 @@ pub struct Peer<'k, N> {
     net: Net<'k, N>,
     qp: Qp<'k, N>,
     rank: Rank,
-    index: u32,
     scope: Scope,
 }
 
@@ -45,7 +42,7 @@ impl<'k, N: Nic> Net<'k, N> {
     /// `rank`, for calls by each thread alone, on queue pair 0.
     #[inline(always)]
     pub fn peer(&self, rank: Rank) -> Result<Peer<'k, N>> {
-        Ok(Peer { net: *self, qp: self.qp(rank, 0)?, rank, index: 0, scope: Scope::Thread })
+        Ok(Peer { net: *self, qp: self.qp(rank, 0)?, rank, scope: Scope::Thread })
     }
 }
 
@@ -54,7 +51,7 @@ impl<'k, N: Nic> Peer<'k, N> {
     /// The same peer, on queue pair `index`. Calls on different queue pairs are not ordered.
     #[inline(always)]
     pub fn on(self, index: u32) -> Result<Self> {
-        Ok(Self { qp: self.net.qp(self.rank, index)?, index, ..self })
+        Ok(Self { qp: self.net.qp(self.rank, index)?, ..self })
     }
 
     /// The same peer, for calls that the threads of `scope` make together. Such a call acts once,
@@ -85,38 +82,6 @@ impl<'k, N: Nic> Peer<'k, N> {
             }
             Ok(Some(View::within(record.mapped, record.len, sym)?))
         }
-    }
-
-    /// The address of the field at `offset` of the queue pair's record.
-    #[inline(always)]
-    fn field(&self, offset: usize) -> u64 {
-        let number = self.rank.0 * self.net.qps() + self.index;
-        self.net.record.qp_table + u64::from(number) * size_of::<QpRecord>() as u64 + offset as u64
-    }
-
-    #[inline(always)]
-    fn sink(&self) -> Local {
-        // SAFETY: `Net::qp` has checked the rank and the index, and nothing writes the field.
-        unsafe { arch::constant(self.field(offset_of!(QpRecord, sink))) }
-    }
-
-    #[inline(always)]
-    fn peer_sink(&self) -> Remote {
-        // SAFETY: as for `sink`.
-        unsafe { arch::constant(self.field(offset_of!(QpRecord, peer_sink))) }
-    }
-
-    #[inline(always)]
-    fn timeout(&self) -> u64 {
-        // SAFETY: as for `sink`.
-        unsafe { arch::constant(self.field(offset_of!(QpRecord, send.layout.timeout))) }
-    }
-
-    /// The bits of the queue pair's first error, or 0.
-    #[inline(always)]
-    fn fault(&self) -> u64 {
-        // SAFETY: `Net::qp` has checked the rank and the index.
-        unsafe { DeviceWord::at(self.field(offset_of!(QpRecord, fault))) }.load_each()
     }
 
     #[inline(always)]

@@ -19,7 +19,7 @@ impl<N: Nic> Peer<'_, N> {
             || {
                 // A queue pair keeps writes in order. What follows a read or an atomic may pass
                 // it, but not an empty write that is held back for it.
-                let (sink, peer_sink) = (self.sink(), self.peer_sink());
+                let (sink, peer_sink) = (self.qp.state().sink(), self.qp.state().peer_sink());
                 let nothing = Local::new(sink.address(), 0, sink.key());
                 self.qp.post_deferred(Request::write(peer_sink, nothing).fenced())
             },

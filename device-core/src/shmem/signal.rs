@@ -2,7 +2,7 @@
 
 use super::{Peer, first_word};
 use crate::arch::{self, SystemWord};
-use crate::{Error, ErrorKind, Net, Nic, Result, Signal, Sym, Wait};
+use crate::{Net, Nic, Result, Signal, Sym};
 use bytemuck::Pod;
 
 /// A condition on a signal's word. Comparisons are unsigned.
@@ -89,27 +89,34 @@ impl<N: Nic> Peer<'_, N> {
         signal: Signal,
     ) -> Result<()> {
         let word = first_word(word)?;
-        let mapped = self.mapped_word(word, matches!(signal, Signal::Add(_)))?;
-        let mut stored = false;
         if let Some(to) = self.view(to)? {
             self.copy(to, self.net.view(from)?)?;
-            (from, stored) = (from.none(), true);
+            from = from.none();
         }
         self.scope.lead(
             &self.net,
             #[inline(always)]
-            || match mapped {
-                Some(word) if stored => {
-                    apply(word, signal);
-                    Ok(())
-                }
-                // A post releases the scope's stores too, if the data went that way.
-                _ => {
-                    let (to, from) = (self.remote(to)?, self.local(from)?);
-                    self.qp.put_signal(to, from, self.remote(word)?, signal)
-                }
-            },
+            || self.post_signal(to, from, word, signal),
         )
+    }
+
+    /// One thread's put with signal, where `from` is empty if the data has been stored already.
+    #[inline(always)]
+    pub(crate) fn post_signal<T: Pod>(
+        &self,
+        to: Sym<T>,
+        from: Sym<T>,
+        word: Sym<u64>,
+        signal: Signal,
+    ) -> Result<()> {
+        if let Some(word) = self.mapped_word(word, matches!(signal, Signal::Add(_)))?
+            && from.is_empty()
+        {
+            apply(word, signal);
+            return Ok(());
+        }
+        // A post releases the scope's stores too, if the data went that way.
+        self.qp.put_signal(self.remote(to)?, self.local(from)?, self.remote(word)?, signal)
     }
 
     /// [`put_signal_nbi`](Self::put_signal_nbi), after which `from` may be changed.
@@ -140,57 +147,18 @@ impl<N: Nic> Peer<'_, N> {
     /// Waits until this rank's `word` meets `condition`, and returns it. What was put before the
     /// signal is then visible.
     ///
-    /// The peer is the rank that is expected to signal: a timeout names it, and a failure of the
-    /// queue pair ends the wait. Any change of the word is progress.
+    /// The peer is the rank that is expected to signal: a timeout names it and fails the queue
+    /// pair, and a failure of the queue pair ends the wait. Any change of the word is progress.
     #[inline(always)]
     pub fn wait_until(&self, word: Sym<u64>, condition: Compare) -> Result<u64> {
         let word = first_word(word)?;
         self.scope.lead_for(
             &self.net,
             #[inline(always)]
-            || match condition {
-                Compare::Ge(least) => {
-                    let memory = self.net.memory(word.region())?;
-                    self.qp.wait_signal(&memory, word.byte_range().start, least)
-                }
-                _ => {
-                    let word = self.net.view(word)?.word(0)?;
-                    let fault = || self.fault();
-                    self.watch(word, fault, 1, |now| condition.holds(now))
-                }
+            || {
+                let (memory, offset) = (self.net.memory(word.region())?, word.byte_range().start);
+                self.qp.wait_word(&memory, offset, |value| condition.holds(value))
             },
         )
-    }
-
-    /// Waits until `word` is `done`, `fault` gives an error, or `word` has not changed for that
-    /// many `timeouts`.
-    #[inline(always)]
-    pub(crate) fn watch(
-        &self,
-        word: SystemWord,
-        fault: impl Fn() -> u64,
-        timeouts: u64,
-        done: impl Fn(u64) -> bool,
-    ) -> Result<u64> {
-        let patience = timeouts * self.timeout();
-        let (mut since, mut seen, mut turns) = (self.net.clock(), 0, 0u32);
-        loop {
-            // The clock is read first, so that a lane which was not running gets another look.
-            let now = self.net.clock();
-            let value = word.load();
-            if done(value) {
-                // The word comes before the caller's loads of the data that went ahead of it.
-                arch::acquire_from_nic();
-                return Ok(value);
-            }
-            super::together::unpack(fault())?;
-            if value != seen {
-                (since, seen, turns) = (now, value, 0);
-            } else if now.wrapping_sub(since) > patience {
-                return Err(Error::on_qp(ErrorKind::Timeout(Wait::Signal), self.rank, self.index));
-            }
-            turns = turns.saturating_add(1);
-            self.net.thread.pause(turns);
-        }
     }
 }

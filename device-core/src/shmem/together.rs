@@ -7,26 +7,33 @@ use crate::arch::SystemWord;
 use crate::scope::wave_mask;
 use crate::{Error, Net, Nic, Refusal, Region, Result, Scope, Sym};
 
+/// The scratch region, and the offset there of the words of `thread` of the caller's block.
 #[inline(always)]
-fn scratch<N: Nic>(net: &Net<'_, N>, thread: u32, word: u64) -> Result<Sym<u64>> {
-    let region = Region(net.record.scratch.checked_sub(1).ok_or(Refusal::NoScratch)?.into());
-    let threads = u64::from(net.blocks() * net.threads());
-    if net.memory(region)?.len() < 16 * threads {
+fn scratch<N: Nic>(net: &Net<'_, N>, thread: u32) -> (Region, u64) {
+    let region = Region(net.record.scratch.wrapping_sub(1).into());
+    (region, 16 * u64::from(net.block() * net.threads() + thread))
+}
+
+/// The second word of the block's first thread. It is refused unless every thread has its words.
+#[allow(unsafe_code)]
+#[inline(always)]
+fn block_word<N: Nic>(net: &Net<'_, N>) -> Result<SystemWord> {
+    let (region, offset) = scratch(net, 0);
+    // SAFETY: the rank and the NIC exist.
+    let record = unsafe { net.region(region, net.rank(), 0) }.unwrap_or_default();
+    if record.len < 16 * u64::from(net.blocks() * net.threads()) {
         return Err(Refusal::NoScratch.into());
     }
-    let thread = u64::from(net.block() * net.threads() + thread);
-    Ok(Sym::new(region, 16 * thread + 8 * word, 1))
+    // SAFETY: the word lies within the buffer, which starts on a page.
+    Ok(unsafe { SystemWord::at(record.address.0 + offset + 8) })
 }
 
 /// Where the calling thread's atomics leave what they fetch.
 #[inline(always)]
 pub fn landing<N: Nic>(net: &Net<'_, N>) -> Result<Sym<u64>> {
-    scratch(net, net.thread(), 0)
-}
-
-#[inline(always)]
-fn block_word<N: Nic>(net: &Net<'_, N>) -> Result<SystemWord> {
-    net.view(scratch(net, 0, 1)?)?.word(0)
+    block_word(net)?;
+    let (region, offset) = scratch(net, net.thread());
+    Ok(Sym::new(region, offset, 1))
 }
 
 #[inline(always)]

@@ -8,6 +8,7 @@ mod doctor;
 mod encode;
 mod grid;
 mod launch;
+mod launch_size;
 mod options;
 mod problem;
 mod ranks;

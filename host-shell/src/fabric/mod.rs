@@ -11,7 +11,7 @@ mod sdma;
 
 pub use buffer::{Access, Buffer};
 pub use failure::Failure;
-pub use heap::{Heap, Symmetric};
+pub use heap::{Heap, Held, MoeShape, Symmetric};
 pub use launch::Running;
 
 use crate::gpu::{DeviceMemory, Gpu, Memory};

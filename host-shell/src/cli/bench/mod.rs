@@ -1,10 +1,15 @@
 //! `wavebell bench`: each benchmark warms up, repeats, verifies its data, and names what it ran on.
 
+mod arrays;
 mod latency;
+mod moe;
 mod report;
 mod soft_nic;
 mod stream;
 mod sweep;
+mod traffic;
+
+pub use report::count;
 
 use super::problem::Result;
 use super::ranks;
@@ -27,6 +32,12 @@ pub enum Benchmark {
     Latency(latency::Arguments),
     /// The soft NIC's own cost: beside memcpy, over long runs, and beside idle queue pairs
     SoftNic(soft_nic::Arguments),
+    /// Dispatch and combine: times, bytes, WQEs and doorbells for each rank and round
+    Moe(moe::Arguments),
+    /// A sum of f32 over all ranks, by size: times, bytes, WQEs and doorbells for each rank and call
+    Allreduce(arrays::Arguments),
+    /// Bandwidth of puts into peer memory, beside memcpy
+    PeerCopy(arrays::Arguments),
 }
 
 pub fn run(benchmark: &Benchmark) -> Result<ExitCode> {
@@ -40,5 +51,8 @@ pub fn run(benchmark: &Benchmark) -> Result<ExitCode> {
         Benchmark::AtomicRate(arguments) => sweep("atomic-rate", Operation::Add, false, arguments),
         Benchmark::Latency(arguments) => ranks::run(arguments),
         Benchmark::SoftNic(arguments) => ranks::run(arguments),
+        Benchmark::Moe(arguments) => ranks::run(arguments),
+        Benchmark::Allreduce(arguments) => ranks::run(&arrays::Arrays { reduces: true, arguments }),
+        Benchmark::PeerCopy(arguments) => ranks::run(&arrays::Arrays { reduces: false, arguments }),
     }
 }

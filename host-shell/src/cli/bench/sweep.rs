@@ -131,6 +131,9 @@ impl Program for Sweep<'_> {
 impl Context<'_> {
     /// A fabric in which only rank 0 and the next one are connected.
     pub(super) fn connect_pair(&self, config: &wavebell::Config) -> Result<Fabric> {
+        if config.peer_memory {
+            return Err(Problem::usage("--peer-memory: this measures the queues; see peer-copy"));
+        }
         let mut config = config.clone();
         let named = (self.job.rank().0 == 0).then(|| wavebell::Rank(1 % self.job.size()));
         config.peers = Some(named.into_iter().collect());

@@ -2,6 +2,7 @@
 
 mod allgather;
 mod input;
+pub mod moe;
 mod output;
 mod progress;
 pub mod summary;
@@ -18,10 +19,16 @@ pub enum Example {
         after_help = "Example:\n  wavebell run allgather --ranks 4 --input FILE --output DIR"
     )]
     Allgather(allgather::Arguments),
+    /// Tokens go to their experts' ranks and come back, as in a mixture-of-experts layer
+    #[command(
+        after_help = "Example:\n  wavebell run moe --tokens 128 --hidden 7168 --experts 256 --top-k 8"
+    )]
+    Moe(moe::Arguments),
 }
 
 pub fn run(example: &Example) -> Result<ExitCode> {
     match example {
         Example::Allgather(arguments) => ranks::run(arguments),
+        Example::Moe(arguments) => ranks::run(arguments),
     }
 }

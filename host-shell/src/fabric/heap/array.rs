@@ -60,3 +60,22 @@ impl<T> fmt::Debug for Symmetric<T> {
         self.sym.fmt(f)
     }
 }
+
+/// A handle that a kernel takes, with the heap memory that it names.
+#[derive(Debug)]
+pub struct Held<T> {
+    pub(super) handle: T,
+    pub(super) memory: Symmetric<u8>,
+}
+
+impl<T: Copy> Held<T> {
+    /// What to pass to a kernel.
+    pub fn handle(&self) -> T {
+        self.handle
+    }
+
+    /// The memory, for [`Heap::free`](super::Heap::free).
+    pub fn into_memory(self) -> Symmetric<u8> {
+        self.memory
+    }
+}

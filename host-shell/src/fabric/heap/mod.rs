@@ -1,9 +1,12 @@
 //! The symmetric heap.
 
 mod array;
+mod moe;
 mod space;
+mod team;
 
-pub use array::Symmetric;
+pub use array::{Held, Symmetric};
+pub use moe::MoeShape;
 
 use super::{Access, Buffer, Fabric, agree};
 use crate::gpu::{MappedMemory, Memory};

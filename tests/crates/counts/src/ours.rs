@@ -2,10 +2,11 @@
 
 use crate::measure::Library;
 use crate::nic::{Geometry, MTU, Nic, QP};
+use crate::requests::{LOCAL_KEY, REMOTE_KEY};
 use bytemuck::Zeroable;
 use wavebell_core::raw::{
     Counters, CqNumber, Depth, Format, Layout, NetRecord, Parameters, Position, Psn, QpRecord,
-    Side, mark_image, mark_words,
+    RegionRecord, Side, mark_image, mark_words,
 };
 use wavebell_core::{
     Address, Kernel, Local, LocalKey, QpNumber, Rank, Remote, RemoteKey, WorkRing, with_nic,
@@ -23,6 +24,8 @@ pub struct Wavebell {
     /// The NIC of each peer's queue pair.
     pub nics: Vec<Nic>,
     records: Buffer,
+    /// One region, which is all memory, with the keys of every request.
+    regions: Buffer,
     status: Buffer,
 }
 
@@ -66,7 +69,10 @@ impl Wavebell {
             (0..).zip(&nics).map(|(peer, nic)| record(&mut gpu, nic, peer)).collect();
         let (records, status) =
             (gpu.upload(MemoryKind::Device, &records), gpu.upload(MemoryKind::Device, &[0_u64]));
-        Self { module: gpu.load(code), gpu, nics, records, status }
+        let (local_key, remote_key) = (LocalKey(LOCAL_KEY), RemoteKey(REMOTE_KEY));
+        let all = RegionRecord { len: u64::MAX, local_key, remote_key, ..RegionRecord::default() };
+        let regions = gpu.upload(MemoryKind::Device, &vec![all; peers as usize]);
+        Self { module: gpu.load(code), gpu, nics, records, regions, status }
     }
 
     /// Runs a probe with a thread for each request in each block. A fault of the machine code is an error.
@@ -87,6 +93,8 @@ impl Wavebell {
         let threads = probes.len() as u32;
         let net = NetRecord {
             qp_table: self.records.address(),
+            region_table: self.regions.address(),
+            regions: 1,
             status: self.status.address(),
             ranks: self.nics.len() as u32,
             qps: 1,

@@ -2,6 +2,7 @@
 
 mod fences;
 mod listings;
+mod one_sided;
 mod probes;
 mod work;
 

@@ -1,0 +1,32 @@
+//! What a one-sided put costs on top of a queue's.
+
+use crate::shipped;
+use wavebell_core::{Family, Region, Sym};
+use wavebell_counts::measure::{Library, checked_put};
+use wavebell_counts::nic::Geometry;
+use wavebell_counts::ours::Wavebell;
+use wavebell_counts::requests;
+use wavebell_kernels::one_sided::OneSidedPut;
+use wavebell_kernels::probes::Probe;
+
+/// The same request, with handles in place of its spans.
+fn with_handles(probe: &Probe) -> Probe {
+    let handle = |address| Sym::<u8>::new(Region(0), address, probe.from.len());
+    let (to, from) = (handle(probe.to.address().0), handle(probe.from.address().0));
+    Probe { to: bytemuck::cast(to), from: bytemuck::cast(from), ..*probe }
+}
+
+#[test]
+fn a_one_sided_put_posts_the_same_with_few_more_instructions_and_no_more_fences() {
+    for (&family, threads) in Family::ALL.iter().flat_map(|family| [(family, 1), (family, 64)]) {
+        let (geometry, probes) = (Geometry::roomy(family), requests::distinct(threads));
+        let queue = checked_put::<Wavebell>(shipped(), geometry, threads, 1, 0).unwrap();
+        let mut library = Wavebell::connect(shipped(), geometry, 0);
+        let handles: Vec<_> = probes.iter().map(with_handles).collect();
+        let ours = library.run::<OneSidedPut>(&handles, 1).unwrap().total();
+        library.nic().log().check(requests::writes(&probes, 1)).unwrap();
+        println!("{family}, {threads} lanes: {} beside {}", ours.instructions, queue.instructions);
+        assert!(ours.write_backs <= queue.write_backs && ours.invalidates <= queue.invalidates);
+        assert!(100 * ours.instructions <= 115 * queue.instructions, "{family}");
+    }
+}

@@ -1,0 +1,56 @@
+//! Repeats one collective in each block.
+
+use bytemuck::{Pod, Zeroable};
+use wavebell_core::{Net, Nic, Result, Sym, Team, kernel};
+
+pub const BARRIER: u32 = 0;
+pub const BROADCAST: u32 = 1;
+pub const ALL_GATHER: u32 = 2;
+pub const ALL_TO_ALL: u32 = 3;
+pub const REDUCE_SCATTER: u32 = 4;
+pub const ALL_REDUCE: u32 = 5;
+
+/// Each block has its share of every array.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Args {
+    pub team: Team,
+    pub to: Sym<f32>,
+    pub from: Sym<f32>,
+    pub received: Sym<u64>,
+    pub sent: Sym<u64>,
+    pub op: u32,
+    pub root: u32,
+    pub calls: u64,
+}
+
+/// It rounds, and neither commutes nor associates.
+#[inline(always)]
+pub fn blend(a: f32, b: f32) -> f32 {
+    0.3 * a + 0.7 * b + 1.0
+}
+
+#[inline(always)]
+fn share<N: Nic, T: Pod>(net: &Net<'_, N>, array: Sym<T>) -> Result<Sym<T>> {
+    let len = array.len() / u64::from(net.blocks().max(1));
+    array.part(u64::from(net.block()) * len, len)
+}
+
+#[inline(always)]
+fn collective<N: Nic>(net: Net<'_, N>, args: Args) -> Result<()> {
+    let (to, from) = (share(&net, args.to)?, share(&net, args.from)?);
+    let (received, sent) = (share(&net, args.received)?, share(&net, args.sent)?);
+    let channel = net.channel(args.team)?;
+    for _ in 0..args.calls {
+        match args.op {
+            BARRIER => channel.barrier()?,
+            BROADCAST => channel.broadcast(to, from, args.root)?,
+            ALL_GATHER => channel.all_gather(to, from)?,
+            ALL_TO_ALL => channel.all_to_all(to, received, from, sent)?,
+            REDUCE_SCATTER => channel.reduce_scatter(to, from, blend)?,
+            _ => channel.all_reduce(to, from, blend)?,
+        }
+    }
+    Ok(())
+}
+kernel!(pub Collective = collective(Args));
