@@ -12,7 +12,7 @@ fn transfer<T: Pod>(to: Sym<T>, from: Sym<T>) -> Transfer {
 
 impl<'k, N: Nic> Channel<'k, N> {
     /// Sends `from` to `to` on every member, if this one `sends`.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn spread<T: Pod>(&self, to: Sym<T>, from: Sym<T>, sends: bool) -> Result<()> {
         if from.byte_len() > MAX_MESSAGE {
             return Err(Refusal::TooLong.into());
@@ -47,7 +47,7 @@ impl<'k, N: Nic> Channel<'k, N> {
     ///
     /// If any member's counts exceed `from` or `to`, every member is refused with
     /// [`Refusal::OverCapacity`], nothing is moved, and the team goes on.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn all_to_all<T: Pod>(
         &self,
         to: Sym<T>,
@@ -78,7 +78,7 @@ impl<'k, N: Nic> Channel<'k, N> {
 
     /// From every member's counts, checks all of them, and notes where this one's items for each
     /// member go and where they start.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn place<T: Pod>(
         &self,
         inbox: View<'k, u64>,

@@ -119,13 +119,13 @@ impl<'k, N: Nic> Channel<'k, N> {
         if member < self.size() { member } else { member - self.size() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn peer(&self, member: u64) -> Result<Peer<'k, N>> {
         self.net.peer(self.members.load(member)?)?.on(self.net.block() % self.net.qps().max(1))
     }
 
     /// Copies, with the whole block, what goes to this rank or to mapped memory.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn store_all(&self, plan: &impl Fn(u64) -> Result<Transfer>) -> Result<()> {
         for step in 0..self.size() {
             let member = self.after(step);
@@ -147,7 +147,7 @@ impl<'k, N: Nic> Channel<'k, N> {
     }
 
     /// Posts the rest and the signals, and waits, with the other members dealt out to the threads.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn post_all(&self, round: u64, plan: &impl Fn(u64) -> Result<Transfer>) -> Result<()> {
         let others = || Scope::Block.items(&self.net, self.size() - 1);
         let (word, mut borrowed) = (self.arrivals.at(self.me())?, false);
@@ -172,7 +172,7 @@ impl<'k, N: Nic> Channel<'k, N> {
     /// Runs a round. `plan` takes a member, and this rank's piece of every member's inbox.
     ///
     /// Returns this rank's inbox, a piece for each member. It may be read until the next round.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn round(&self, plan: impl Fn(u64, Sym<u8>) -> Result<Transfer>) -> Result<View<'k, u8>> {
         // The block's stores come before the copies and the posts, and its loads of the last inbox
         // before the signals that let the others go on to overwrite it.

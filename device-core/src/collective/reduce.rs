@@ -20,7 +20,7 @@ impl<'k, N: Nic> Channel<'k, N> {
     }
 
     /// Folds the pieces of `inbox` into `to`, with `own` in place of this member's.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn fold<T: Pod>(
         &self,
         to: Sym<T>,
@@ -49,7 +49,7 @@ impl<'k, N: Nic> Channel<'k, N> {
     /// members, folded item by item: `operation(operation(first, second), third)` and so on.
     ///
     /// `to` may be this member's part of `from`.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn reduce_scatter<T: Pod>(
         &self,
         to: Sym<T>,
@@ -81,7 +81,7 @@ impl<'k, N: Nic> Channel<'k, N> {
     ///
     /// Past 16 KiB it takes two shots: each member folds a shard and then hands it out, so that it
     /// sends under twice the array, however many members there are.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn all_reduce<T: Pod>(
         &self,
         to: Sym<T>,

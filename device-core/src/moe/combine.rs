@@ -18,7 +18,7 @@ impl Exchange {
     /// grouped, in that order.
     ///
     /// It waits for no other rank.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn combine_send<N: Nic>(&self, net: &Net<'_, N>, rows: Sym<bf16>) -> Result<()> {
         let grid = Grid::new(net, self, Half::CombineSend);
         let call = grid.call;
@@ -36,7 +36,7 @@ impl Exchange {
     ///
     /// The sum is taken in f32, in the order of the token's experts, and rounded once. Dropped
     /// pairs are left out, whatever their weight.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn combine_receive<N: Nic>(
         &self,
         net: &Net<'_, N>,
@@ -62,7 +62,7 @@ impl<N: Nic> Call<'_, N> {
         )
     }
 
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn pack_outputs(&self, rows: Sym<bf16>) -> Result<()> {
         let hidden = u64::from(self.geometry.hidden);
         let rows = self.net.view(rows.part(0, self.rows() * hidden)?)?;
@@ -75,7 +75,7 @@ impl<N: Nic> Call<'_, N> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn sum(&self, to: Sym<bf16>, weights: Sym<f32>) -> Result<()> {
         if weights.len() != self.table(Part::Sent).get(self.ranks()).into() {
             return Err(Refusal::OutOfBounds.into());

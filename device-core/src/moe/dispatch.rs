@@ -11,7 +11,7 @@ impl Exchange {
     /// number or [`DROPPED`](super::DROPPED); its length gives the number of tokens, which may be 0.
     ///
     /// It waits for no other rank.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn dispatch_send<N: Nic>(
         &self,
         net: &Net<'_, N>,
@@ -37,7 +37,7 @@ impl Exchange {
 
     /// Waits for the tokens of all ranks, and groups them by expert. More rows than the exchange's
     /// capacity are [`Refusal::OverCapacity`], and none is stored.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn dispatch_receive<N: Nic>(&self, net: &Net<'_, N>, to: Grouped) -> Result<()> {
         let grid = Grid::new(net, self, Half::DispatchReceive);
         grid.check_turn()?;
@@ -93,7 +93,7 @@ impl<'k, N: Nic> Call<'k, N> {
     }
 
     /// Copies token number `token` into a message's `row`, or `out` of it, with the whole wave.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn copy_token(&self, rows: Rows<'k>, token: u64, row: View<'k, u8>, out: bool) -> Result<()> {
         let geometry = self.geometry;
         for scales in 0..1 + u32::from(geometry.scales != 0) {
@@ -109,7 +109,7 @@ impl<'k, N: Nic> Call<'k, N> {
     }
 
     /// Writes the message for each rank.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn pack(&self, tokens: Tokens, experts: Sym<u32>) -> Result<()> {
         let (geometry, local, experts) =
             (self.geometry, self.local_experts(), self.net.view(experts)?);
@@ -141,7 +141,7 @@ impl<'k, N: Nic> Call<'k, N> {
     }
 
     /// From the heads of the messages, works out where the rows of each expert and rank go.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn count(&self, to: Grouped) -> Result<()> {
         let (counts, offsets) = (self.net.view(to.counts)?, self.net.view(to.offsets)?);
         let runs = self.table(Part::Runs);
@@ -184,7 +184,7 @@ impl<'k, N: Nic> Call<'k, N> {
     }
 
     /// The rank that a grouped row came from, and which of that rank's pairs here it is.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub(super) fn origin(&self, row: u64) -> (u64, u64) {
         // The last run that starts at or before the row is the one that is not empty.
         let runs = self.table(Part::Runs);
@@ -199,7 +199,7 @@ impl<'k, N: Nic> Call<'k, N> {
         (rank, u64::from(before) + row - u64::from(runs.get(run)))
     }
 
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn unpack(&self, to: Tokens) -> Result<()> {
         let rows = self.rows_of(to, self.rows())?;
         for row in self.waves(self.rows()) {

@@ -68,7 +68,7 @@ impl<'k, N: Nic> Grid<'k, N> {
     }
 
     /// Gives the block one result, and leaves an error for the other blocks to find.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn agree(&self, result: Result<()>) -> Result<()> {
         let result = Scope::Block.agree(&self.call.net, result);
         if result.is_err() && self.call.net.thread() == 0 {
@@ -79,14 +79,14 @@ impl<'k, N: Nic> Grid<'k, N> {
 
     /// Waits for all blocks, unless any has an error. What they stored is then visible, to mapped
     /// peers too.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn barrier(&self, result: Result<()>) -> Result<()> {
         self.agree(result)?;
         let result = if self.call.net.thread() == 0 { self.arrive() } else { Ok(()) };
         self.agree(result)
     }
 
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn arrive(&self) -> Result<()> {
         let (arrived, error) = (self.word(Control::Arrived)?, self.word(Control::Error)?);
         let barriers = self.word(Control::Passed)?;
@@ -138,7 +138,7 @@ impl<'k, N: Nic> Grid<'k, N> {
     }
 
     /// Sends every other rank what `staged` has for it, as where to and what, and a signal.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn send(&self, staged: impl Fn(u64) -> (Place, Place)) -> Result<()> {
         let (call, mut result) = (&self.call, Ok(()));
         for other in call.waves(call.ranks() - 1) {
@@ -152,7 +152,7 @@ impl<'k, N: Nic> Grid<'k, N> {
         self.agree(result)
     }
 
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn post(&self, rank: u64, to: Place, from: Place) -> Result<()> {
         let (call, signal) = (&self.call, Signal::Set(self.round()));
         self.peer(rank)?.post_signal(call.sym(to), call.sym(from), self.arrival(call.me()), signal)
@@ -164,7 +164,7 @@ impl<'k, N: Nic> Grid<'k, N> {
         self.agree(self.wait())
     }
 
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn wait(&self) -> Result<()> {
         for other in Scope::Block.items(&self.call.net, self.call.ranks() - 1) {
             let rank = self.call.other(other);

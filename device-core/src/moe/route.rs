@@ -46,7 +46,7 @@ impl<N: Nic> Tally<'_, N> {
 
 impl<N: Nic> Call<'_, N> {
     /// Fills in the positions, the slots, the starts and the counts of tokens.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub(super) fn route(&self, experts: Sym<u32>) -> Result<()> {
         let Geometry { top_k, local_experts, .. } = self.geometry;
         let (experts, tokens) = (self.net.view(experts)?, self.tokens_of(experts.len())?);

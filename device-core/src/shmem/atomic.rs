@@ -110,7 +110,7 @@ enum Old<T> {
 
 impl<N: Nic> Peer<'_, N> {
     /// Does the atomic in one thread. It returns the old value if it had to wait for that.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn update<T: AtomicWord>(
         &self,
         word: Sym<T>,
@@ -174,7 +174,7 @@ impl<N: Nic> Peer<'_, N> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn start<T: AtomicWord>(&self, word: Sym<T>, change: Atomic<T>, old: Old<T>) -> Result<()> {
         let word = first_word(word)?;
         let place = match old {
@@ -214,7 +214,7 @@ impl<N: Nic> Peer<'_, N> {
     }
 
     /// [`atomic`](Self::atomic), which waits for the word's old value. It needs a heap.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn atomic_fetch<T: AtomicWord>(&self, word: Sym<T>, change: Atomic<T>) -> Result<T> {
         let word = first_word(word)?;
         let old = self.scope.lead_for(

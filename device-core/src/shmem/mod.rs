@@ -1,4 +1,7 @@
 //! One-sided calls on symmetric memory, through a queue pair or through a peer's mapped memory.
+//!
+//! Large functions, here and in the layers above, are always inlined only on a GPU. On the CPU that
+//! would gain nothing, and make a kernel take minutes to compile.
 
 mod atomic;
 mod order;

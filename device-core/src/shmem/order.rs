@@ -7,7 +7,7 @@ use crate::{Error, ErrorKind, Local, Net, Nic, Rank, Refusal, Request, Result, S
 impl<N: Nic> Peer<'_, N> {
     /// Makes the caller's earlier calls to this peer, on this queue pair, take effect there before
     /// its later ones. Without peer memory it waits for nothing.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn fence(&self) -> Result<()> {
         if self.net.record.paths != Paths::QUEUES {
             // Later stores would overtake what is still in the queue.
@@ -28,7 +28,7 @@ impl<N: Nic> Peer<'_, N> {
 
     /// Waits until the caller's earlier calls to this peer, on this queue pair, are complete: puts
     /// have arrived, what was fetched is visible, and no array is borrowed.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn quiet(&self) -> Result<()> {
         self.scope.lead(
             &self.net,
@@ -52,7 +52,7 @@ fn release_stores<N: Nic>(net: &Net<'_, N>) {
 impl<N: Nic> Net<'_, N> {
     /// [`Peer::quiet`] for every connected peer and queue pair. The threads of `scope` share them
     /// out. A failed one does not keep the others from being waited for.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn quiet(&self, scope: Scope) -> Result<()> {
         scope.sync(self);
         release_stores(self);

@@ -62,7 +62,7 @@ impl<N: Nic> Net<'_, N> {
 impl<N: Nic> Peer<'_, N> {
     /// Changes the peer's `word`, after the caller's earlier puts to it on this queue pair. It
     /// does not block.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn signal(&self, word: Sym<u64>, signal: Signal) -> Result<()> {
         let mapped = self.mapped_word(word, matches!(signal, Signal::Add(_)))?;
         self.scope.lead(
@@ -80,7 +80,7 @@ impl<N: Nic> Peer<'_, N> {
 
     /// [`put_nbi`](Self::put_nbi) and then [`signal`](Self::signal), under one doorbell. The signal
     /// arrives even if `from` is empty.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn put_signal_nbi<T: Pod>(
         &self,
         to: Sym<T>,
@@ -101,7 +101,7 @@ impl<N: Nic> Peer<'_, N> {
     }
 
     /// One thread's put with signal, where `from` is empty if the data has been stored already.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub(crate) fn post_signal<T: Pod>(
         &self,
         to: Sym<T>,
@@ -120,7 +120,7 @@ impl<N: Nic> Peer<'_, N> {
     }
 
     /// [`put_signal_nbi`](Self::put_signal_nbi), after which `from` may be changed.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn put_signal<T: Pod>(
         &self,
         to: Sym<T>,
@@ -134,7 +134,7 @@ impl<N: Nic> Peer<'_, N> {
 
     /// Whether this rank's `word` meets `condition`. If so, what was put before the signal is
     /// visible.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn test(&self, word: Sym<u64>, condition: Compare) -> Result<bool> {
         let value = self.scope.lead_for(
             &self.net,
@@ -149,7 +149,7 @@ impl<N: Nic> Peer<'_, N> {
     ///
     /// The peer is the rank that is expected to signal: a timeout names it and fails the queue
     /// pair, and a failure of the queue pair ends the wait. Any change of the word is progress.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn wait_until(&self, word: Sym<u64>, condition: Compare) -> Result<u64> {
         let word = first_word(word)?;
         self.scope.lead_for(

@@ -54,7 +54,7 @@ fn of_lane<N: Nic>(net: &Net<'_, N>, lane: u32, value: u64) -> u64 {
 
 impl Scope {
     /// Gives every thread the first one's `value`, after all that this did before.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub(crate) fn share<N: Nic>(self, net: &Net<'_, N>, value: u64) -> Result<u64> {
         // For a block, also the last loads of the word come before its next store.
         self.sync(net);
@@ -76,7 +76,7 @@ impl Scope {
     /// them has one. So they all go on or all return, and none is missed at a later call.
     ///
     /// A block needs a heap for this.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn agree<N: Nic>(self, net: &Net<'_, N>, result: Result<()>) -> Result<()> {
         match self {
             Self::Thread => result,

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 impl<'k, N: Nic> Peer<'k, N> {
     /// A copy by all threads of the scope, within the limits of a request.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub(super) fn copy<T: Pod>(&self, to: View<'k, T>, from: View<'k, T>) -> Result<()> {
         if from.bytes().len() > MAX_MESSAGE {
             return Err(Refusal::TooLong.into());
@@ -20,13 +20,13 @@ impl<'k, N: Nic> Peer<'k, N> {
     }
 
     /// Posts `request` and waits for it.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub(super) fn complete(&self, request: Request) -> Result<()> {
         self.qp.wait(self.qp.post_signaled(request)?)
     }
 
     /// Starts to copy all of this rank's `from` to the start of the peer's `to`.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn put_nbi<T: Pod>(&self, to: Sym<T>, from: Sym<T>) -> Result<()> {
         if let Some(to) = self.view(to)? {
             return self.copy(to, self.net.view(from)?);
@@ -40,7 +40,7 @@ impl<'k, N: Nic> Peer<'k, N> {
 
     /// Copies all of this rank's `from` to the start of the peer's `to`. When it returns, `from`
     /// may be changed; only a [`quiet`](Self::quiet) says that the data has arrived.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn put<T: Pod>(&self, to: Sym<T>, from: Sym<T>) -> Result<()> {
         if let Some(to) = self.view(to)? {
             return self.copy(to, self.net.view(from)?);
@@ -52,7 +52,7 @@ impl<'k, N: Nic> Peer<'k, N> {
         )
     }
 
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn fetch<T: Pod>(&self, to: Sym<T>, from: Sym<T>, blocking: bool) -> Result<()> {
         if let Some(from) = self.view(from)? {
             // These loads must not be served from lines that an earlier get left in a cache.
@@ -87,7 +87,7 @@ impl<'k, N: Nic> Peer<'k, N> {
 
     /// Puts `value`, of at most 16 bytes, which travels in the request itself. It borrows nothing
     /// and does not block. OpenSHMEM calls it `p`.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn put_value<T: Pod>(&self, to: Sym<T>, value: T) -> Result<()> {
         const { assert!(size_of::<T>() <= 16, "an immediate value has at most 16 bytes") };
         self.scope.lead(
@@ -101,7 +101,7 @@ impl<'k, N: Nic> Peer<'k, N> {
     }
 
     /// The peer's word. OpenSHMEM calls it `g`. It needs a heap.
-    #[inline(always)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn get_value<T: Word + Pod + Into<u64> + TryFrom<u64>>(&self, from: Sym<T>) -> Result<T> {
         let bits = self.scope.lead_for(
             &self.net,
