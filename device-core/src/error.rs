@@ -88,6 +88,11 @@ numbered! {
         NoSdma = "the host has opened no SDMA queue",
         NotMapped = "that rank's memory is not mapped here",
         Overlap = "the source and the destination overlap",
+        BadLayout = "the layout or its table is malformed",
+        BlocksOverlap = "the target's blocks overlap",
+        SizesDiffer = "the source and the target differ in size",
+        TypesDiffer = "the source and the target are not of one type",
+        NoSuchOp = "the operation does not work on this type",
     }
 }
 

@@ -27,8 +27,10 @@
 mod arch;
 mod collective;
 mod error;
+pub mod halo;
 mod ids;
 mod kernel;
+pub mod layout;
 mod memory;
 pub mod moe;
 mod net;

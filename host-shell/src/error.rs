@@ -45,6 +45,9 @@ pub enum Error {
     /// The ranks could not meet or agree.
     #[error(transparent)]
     Job(#[from] job::Error),
+    /// A layout, or a transfer with one, was refused.
+    #[error("layout: {0}")]
+    Layout(#[from] crate::layout::LayoutError),
     /// A GPU or its runtime is missing, or refused a call.
     #[error("{0}")]
     Gpu(String),
@@ -59,11 +62,17 @@ pub enum Error {
     Kernel(#[from] Box<crate::Failure>),
 }
 
+impl From<wavebell_core::Error> for Error {
+    fn from(error: wavebell_core::Error) -> Self {
+        Box::new(crate::Failure::of_kernel(error)).into()
+    }
+}
+
 impl Error {
     /// Whether the input or the settings are at fault, rather than the run.
     pub fn is_usage(&self) -> bool {
         match self {
-            Self::Setting { .. } => true,
+            Self::Setting { .. } | Self::Layout(_) => true,
             Self::File { bad_input, .. } => *bad_input,
             Self::Job(error) => error.is_usage(),
             _ => false,

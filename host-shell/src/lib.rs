@@ -34,9 +34,11 @@ pub mod discover;
 mod error;
 mod fabric;
 mod gpu;
+pub mod halo;
 #[doc(hidden)]
 pub mod inspect;
 pub mod job;
+pub mod layout;
 pub mod limits;
 mod sdma;
 mod sync;

@@ -4,6 +4,8 @@
 
 pub mod allgather;
 pub mod bench;
+pub mod halo;
+pub mod layout;
 pub mod moe;
 pub mod one_sided;
 pub mod probes;

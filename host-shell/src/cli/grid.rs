@@ -65,18 +65,20 @@ fn problem(error: job::Error) -> Problem {
     }
 }
 
+/// `shape`, in which the axes of `--open` do not wrap around.
+pub fn opened(shape: Shape, open: &[usize]) -> Result<Shape> {
+    if let Some(axis) = open.iter().find(|&&axis| axis >= shape.dimensions()) {
+        return Err(Problem::usage(format_args!("--open: the grid {shape} has no axis {axis}")));
+    }
+    let periodic: Vec<_> = (0..shape.dimensions()).map(|axis| !open.contains(&axis)).collect();
+    Ok(shape.with_periodic(&periodic)?)
+}
+
 impl Arguments {
     fn map(&self, placement: &Placement) -> Result<Grid> {
         let factored = || Shape::factored(placement.size(), self.dimensions.into());
         let shape = self.grid.clone().map_or_else(factored, Ok)?;
-        if let Some(axis) = self.open.iter().find(|&&axis| axis >= shape.dimensions()) {
-            return Err(Problem::usage(format_args!(
-                "--open: the grid {shape} has no axis {axis}"
-            )));
-        }
-        let periodic: Vec<_> =
-            (0..shape.dimensions()).map(|axis| !self.open.contains(&axis)).collect();
-        let grid = Grid::new(shape.with_periodic(&periodic)?, placement, self.mapping)?;
+        let grid = Grid::new(opened(shape, &self.open)?, placement, self.mapping)?;
         Ok(grid.with_nics(self.nics, self.qps.unwrap_or(self.nics))?)
     }
 

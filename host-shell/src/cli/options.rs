@@ -60,7 +60,7 @@ pub enum GpuChoice {
     Nvidia,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Job options", allow_negative_numbers = true)]
 pub struct JobOptions {
     /// How many ranks to start [default: 2, or the launcher's]

@@ -30,8 +30,8 @@ impl Access {
 /// It stays registered until [`Fabric::free`](crate::Fabric::free), or the end of the fabric. Peers
 /// may write it at any time, so the host copies bytes in and out rather than borrowing them.
 pub struct Buffer {
-    pub(super) region: Region,
-    pub(super) memory: Arc<Memory>,
+    pub(crate) region: Region,
+    pub(crate) memory: Arc<Memory>,
 }
 
 impl Buffer {

@@ -37,7 +37,7 @@ impl Failure {
         self.error.peer().filter(|_| self.standing >= Standing::Unanswered)
     }
 
-    pub(super) fn of_kernel(error: Error) -> Self {
+    pub(crate) fn of_kernel(error: Error) -> Self {
         let standing = match error.kind() {
             ErrorKind::Completion(Status::RetryExcErr) => Standing::Unanswered,
             ErrorKind::Completion(Status::WrFlushErr)

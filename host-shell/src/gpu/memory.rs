@@ -81,6 +81,10 @@ impl MappedMemory {
         Ok(Self { gpu: gpu.clone(), host, address })
     }
 
+    pub(super) fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
     pub fn host(&self) -> &Arc<SharedMemory> {
         &self.host
     }

@@ -70,6 +70,19 @@ impl Memory {
         }
     }
 
+    /// The device that can reach it.
+    pub fn gpu(&self) -> &Gpu {
+        match self {
+            Self::Host(mapped) => mapped.gpu(),
+            Self::Device { allocation, .. } => allocation.gpu(),
+        }
+    }
+
+    /// Whether one device can reach both.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.gpu().device, &other.gpu().device)
+    }
+
     /// The memory, if it is the host's.
     pub fn host(&self) -> Option<&Arc<SharedMemory>> {
         match self {

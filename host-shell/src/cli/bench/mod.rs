@@ -1,11 +1,13 @@
 //! `wavebell bench`: each benchmark warms up, repeats, verifies its data, and names what it ran on.
 
 mod arrays;
+mod halo;
 mod latency;
 mod moe;
 mod report;
 mod soft_nic;
 mod stream;
+mod strided;
 mod sweep;
 mod traffic;
 
@@ -30,6 +32,10 @@ pub enum Benchmark {
     AtomicRate(sweep::Arguments),
     /// Half the round trip of a put with signal, by size
     Latency(latency::Arguments),
+    /// A put between two vectors by size of run, with a WQE for each run and staged
+    Strided(strided::Arguments),
+    /// The time, WQEs and doorbells of a step of `run halo`
+    Halo(super::run::halo::Arguments),
     /// The soft NIC's own cost: beside memcpy, over long runs, and beside idle queue pairs
     SoftNic(soft_nic::Arguments),
     /// Dispatch and combine: times, bytes, WQEs and doorbells for each rank and round
@@ -50,6 +56,8 @@ pub fn run(benchmark: &Benchmark) -> Result<ExitCode> {
         Benchmark::GetBw(arguments) => sweep("get-bw", Operation::Get, true, arguments),
         Benchmark::AtomicRate(arguments) => sweep("atomic-rate", Operation::Add, false, arguments),
         Benchmark::Latency(arguments) => ranks::run(arguments),
+        Benchmark::Strided(arguments) => ranks::run(arguments),
+        Benchmark::Halo(arguments) => ranks::run(&halo::Halo(arguments.with_ranks_of_grid())),
         Benchmark::SoftNic(arguments) => ranks::run(arguments),
         Benchmark::Moe(arguments) => ranks::run(arguments),
         Benchmark::Allreduce(arguments) => ranks::run(&arrays::Arrays { reduces: true, arguments }),

@@ -57,6 +57,11 @@ impl Summary {
         })
     }
 
+    /// The WQEs and the doorbells of all ranks, if they were counted.
+    pub fn posts(&self) -> Option<(u64, u64)> {
+        self.counts.as_ref().map(|counts| (counts.wqes, counts.doorbells))
+    }
+
     /// One line of JSON: the fields of `results`, then the summary's.
     pub fn json(&self, results: impl Serialize) -> String {
         #[derive(Serialize)]

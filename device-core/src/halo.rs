@@ -1,0 +1,151 @@
+//! Halo exchange on a process grid, from a kernel.
+//!
+//! The host's `wavebell::halo::Plan` makes a [`Halo`]. In each step a kernel calls
+//! [`send`](Halo::send), computes what needs no halo, and calls [`receive`](Halo::receive).
+//!
+//! Each face has two outboxes and two inboxes, used in turn, and a signal that counts the steps. No
+//! acknowledgement is needed: a neighbour sends step `s + 1` only after it has unpacked step `s`,
+//! and this rank sends `s + 2`, into the boxes of `s`, only after it has received that.
+
+use crate::layout::{self, Bytes, Layout, Piece, Source, Target, Team};
+use crate::{Net, Nic, Qp, Rank, Refusal, Region, Result, Scope, Signal, Sym, arch};
+use bytemuck::{Pod, Zeroable};
+use core::ops::Range;
+
+/// A plan's name in kernels. Pass it in their arguments.
+///
+/// Every thread of the launch makes each call, and the faces are dealt out to the blocks. Steps
+/// count from 0 over the life of the plan, and none is left out.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Halo {
+    /// A [`Face`] for each direction in which this rank has a neighbour.
+    #[doc(hidden)]
+    pub faces: Region,
+    /// The signals, the outboxes and the inboxes.
+    #[doc(hidden)]
+    pub boxes: Region,
+}
+
+/// One direction of a plan.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Face {
+    /// The sites that the neighbour needs.
+    pub edge: Layout,
+    /// Where the neighbour's go.
+    pub ghost: Layout,
+    pub peer: Rank,
+    pub qp: u32,
+    /// The bytes from an even step's box to an odd step's.
+    pub pitch: u64,
+    pub outbox: u64,
+    /// This rank's inbox and signal for this direction.
+    pub ours: Mailbox,
+    /// The neighbour's for the opposite one.
+    pub theirs: Mailbox,
+}
+
+/// Offsets in the boxes.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Mailbox {
+    pub inbox: u64,
+    pub signal: u64,
+}
+
+impl Face {
+    /// The bytes of the box for `step`, of the pair at `first`.
+    #[inline(always)]
+    fn slot(&self, first: u64, step: u64) -> Range<u64> {
+        let start = first.wrapping_add(step % 2 * self.pitch);
+        start..start.wrapping_add(self.edge.size())
+    }
+}
+
+impl Halo {
+    /// Calls `visit` with each face of this block, until one fails.
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    fn each_face<'k, N: Nic>(
+        &self,
+        net: &Net<'k, N>,
+        mut visit: impl FnMut(&Face, Qp<'k, N>) -> Result<()>,
+    ) -> Result<()> {
+        const SIZE: u64 = size_of::<Face>() as u64;
+        let faces = net.memory(self.faces)?;
+        let mut offset = u64::from(net.block()) * SIZE;
+        while offset < faces.len() {
+            if faces.len() - offset < SIZE {
+                return Err(Refusal::OutOfBounds.into());
+            }
+            // Lanes may leave the loop one by one, but those that are here agree.
+            let address = arch::uniform64(faces.as_ptr() as u64 + offset);
+            // SAFETY: the record is aligned and lies within the buffer, and any bytes are a `Face`.
+            let face: Face = unsafe { arch::constant(address) };
+            visit(&face, net.qp(face.peer, face.qp)?)?;
+            offset += u64::from(net.blocks()) * SIZE;
+        }
+        Ok(())
+    }
+
+    /// Packs the edges of `field` and posts each, with its signal, under one doorbell.
+    ///
+    /// The block must see what the last step stored in `field`. Once the call has returned in all
+    /// blocks, the field is free to change. The faces travel on by themselves.
+    #[inline(always)]
+    pub fn send<N: Nic, T: Pod>(&self, net: &Net<'_, N>, field: Sym<T>, step: u64) -> Result<()> {
+        self.each_face(
+            net,
+            #[inline(always)]
+            |face, qp| {
+                let outbox = face.slot(face.outbox, step);
+                let to = Bytes::from(net.memory(self.boxes)?).slice(outbox.clone())?;
+                let from = Source::new(net, field, &face.edge)?;
+                let packed = layout::pack(Team::of(net, Scope::Block), to, &from, Piece::ALL);
+                // Every thread's packed bytes come before the first thread's post.
+                net.sync_block();
+                if packed.is_err() || net.thread() != 0 {
+                    return packed.map(drop);
+                }
+                let (boxes, signal) = (qp.remote(self.boxes)?, face.theirs.signal);
+                qp.put_signal(
+                    boxes.slice(face.slot(face.theirs.inbox, step))?,
+                    qp.local(self.boxes)?.slice(outbox)?,
+                    boxes.slice(signal..signal.wrapping_add(8))?,
+                    Signal::Set(step.wrapping_add(1)),
+                )
+            },
+        )
+    }
+
+    /// Waits for each neighbour's signal, and unpacks its face into the halo of `field`.
+    ///
+    /// A block sees its own faces when the call returns. It sees those of other blocks in the next
+    /// launch, so a kernel that takes several steps by itself has one block.
+    #[inline(always)]
+    pub fn receive<N: Nic, T: Pod>(
+        &self,
+        net: &Net<'_, N>,
+        field: Sym<T>,
+        step: u64,
+    ) -> Result<()> {
+        let result = self.each_face(
+            net,
+            #[inline(always)]
+            |face, qp| {
+                let boxes = net.memory(self.boxes)?;
+                let to = Target::new(net, field, &face.ghost)?;
+                qp.wait_signal(&boxes, face.ours.signal, step.wrapping_add(1))?;
+                let from = Bytes::from(boxes).slice(face.slot(face.ours.inbox, step))?;
+                layout::unpack(Team::of(net, Scope::Block), &to, from, Piece::ALL).map(drop)
+            },
+        );
+        // Every thread's unpacking comes before the block's use of the halo, and before the next
+        // step's signal, which lets a neighbour go on to fill these inboxes again.
+        net.sync_block();
+        result
+    }
+}

@@ -1,0 +1,13 @@
+//! Descriptions of datatypes that wavebell, MPI and a plain model can all build.
+
+pub mod mpi;
+pub mod random;
+mod recipe;
+
+pub use recipe::{Model, Recipe};
+
+/// The examples of the manual, as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/layouts.md")]
+#[doc = include_str!("../../../../docs/halo.md")]
+struct Manual;
