@@ -94,3 +94,38 @@ impl fmt::Display for NonCompletion {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::Position;
+    use crate::nic::{Bnxt, Depth, Ionic, Mlx5, Nic};
+
+    /// The last eight bytes, which decide what an entry is, take every value two at a time.
+    fn decodes_any_bytes<N: Nic>() {
+        let mut noise = 1u64;
+        for (first, second) in [(24, 25), (23, 31), (27, 31)] {
+            for pair in 0..=u16::MAX {
+                let mut cqe: CqeBytes = bytemuck::cast([(); 4].map(|()| {
+                    noise = noise.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+                    noise
+                }));
+                [cqe[first], cqe[second]] = pair.to_ne_bytes();
+                let laps = [0, 2].map(|index| N::decode_at(&cqe, Depth(2), Position(index)));
+                assert!(laps.contains(&Entry::NotReady), "ready on two laps: {cqe:02x?}");
+                if let Entry::Completion(done) = N::decode(&cqe) {
+                    assert!(laps.contains(&Entry::Completion(done)));
+                    let has_data = done.byte_len.is_some() || done.immediate.is_some();
+                    assert!(done.status == Status::Success || !has_data, "{cqe:02x?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn any_bytes_decode_and_are_ready_on_one_lap_at_most() {
+        decodes_any_bytes::<Mlx5>();
+        decodes_any_bytes::<Bnxt>();
+        decodes_any_bytes::<Ionic>();
+    }
+}
