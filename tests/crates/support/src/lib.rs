@@ -102,11 +102,15 @@ pub fn skip(why: impl Display) {
     let _ = std::io::stderr().write_all(format!("skipped {test}: {why}\n").as_bytes());
 }
 
-/// Whether the slow suites are to run. If not, it says that the calling test was skipped.
+/// Whether the slow suites are to run.
+pub fn is_full() -> bool {
+    env::var_os("WAVEBELL_FULL").is_some_and(|value| value == "1")
+}
+
+/// [`is_full`], for a test that is slow as a whole. If not, it says that the test was skipped.
 pub fn full() -> bool {
-    let full = env::var_os("WAVEBELL_FULL").is_some_and(|value| value == "1");
-    if !full {
+    if !is_full() {
         skip("it is slow; `tests/run --full` runs it");
     }
-    full
+    is_full()
 }

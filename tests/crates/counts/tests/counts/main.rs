@@ -8,11 +8,19 @@ mod work;
 
 use std::sync::OnceLock;
 use wavebell_gfx942::CodeObject;
+use wavebell_test_support::{is_full, root, succeed, wavebell};
 
-/// What `wavebell build` writes for `arch`.
+/// What `wavebell build` writes for `arch`. The shipped kernels take a minute for each GPU, so for
+/// those that no other test builds for, only the full suite takes more than the probes.
 fn built(arch: &str) -> Vec<u8> {
-    let extension = if arch.starts_with("sm_") { "ptx" } else { "hsaco" };
-    std::fs::read(wavebell_test_support::code(arch).join(arch).with_extension(extension)).unwrap()
+    let folder = tempfile::tempdir().unwrap();
+    let mut build = wavebell();
+    build.args(["build", "--arch", arch, "--out"]).arg(folder.path());
+    if !matches!(arch, "gfx942" | "sm_90") && !is_full() {
+        build.arg("--manifest-path").arg(root().join("tests/crates/probe-kernel/Cargo.toml"));
+    }
+    let path = String::from_utf8(succeed(&mut build).stdout).unwrap();
+    std::fs::read(path.trim_end()).unwrap()
 }
 
 /// The shipped kernels for gfx942.
