@@ -35,11 +35,13 @@ fn real_transport() -> Option<String> {
 }
 
 /// Whether `found` is the completion `expected`. Soft-RoCE has one status for any local buffer that
-/// it cannot use, whatever is wrong with it, and the peer then gets the matching one.
+/// it cannot use, whatever is wrong with it, and the peer then gets the matching one. In an
+/// emulated guest it may also use up its transport retries while it waits for a receive.
 pub fn reports(found: Option<ErrorKind>, expected: Status) -> bool {
     let vague = match expected {
         Status::LocProtErr | Status::LocLenErr => Status::LocQpOpErr,
         Status::RemInvReqErr => Status::RemOpErr,
+        Status::RnrRetryExcErr => Status::RetryExcErr,
         other => other,
     };
     let is = |status| found == (status != Status::Success).then_some(ErrorKind::Completion(status));

@@ -131,13 +131,8 @@ fn a_send_with_no_receive_fails_and_a_receive_with_no_send_times_out() {
                     .iter()
                     .map(|failure| failure.error().kind())
                     .collect();
-                assert_eq!(
-                    kinds,
-                    [
-                        ErrorKind::Completion(Status::RnrRetryExcErr),
-                        ErrorKind::Timeout(Wait::Receive)
-                    ]
-                );
+                assert!(reports(Some(kinds[0]), Status::RnrRetryExcErr), "{kinds:?}");
+                assert_eq!(kinds[1], ErrorKind::Timeout(Wait::Receive));
             },
         );
     });
