@@ -60,3 +60,7 @@ pub use wavebell_core::{
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/one-sided.md")]
+struct OneSided;

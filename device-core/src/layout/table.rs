@@ -104,6 +104,7 @@ impl Table {
 }
 
 impl<T> Parts<T> {
+    #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
     #[inline(always)]
     pub fn count(&self) -> u64 {
         self.count
