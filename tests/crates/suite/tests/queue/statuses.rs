@@ -112,13 +112,10 @@ fn after_any_call_on_a_failing_queue_pair_any_other_returns() {
                 };
                 let pairs = CALLS.into_iter().flat_map(|first| CALLS.map(|second| (first, second)));
                 let script = (0..).zip(pairs).flat_map(pair).collect();
-                let expected = fails.then_some(ErrorKind::Completion(Status::LocProtErr));
+                let expected = if fails { Status::LocProtErr } else { Status::Success };
                 for kinds in me.play([script]).kinds(0).chunks(4) {
-                    assert!(
-                        kinds[3] == expected
-                            && kinds.iter().all(|kind| kind.is_none() || *kind == expected),
-                        "{kinds:?}"
-                    );
+                    let agree = kinds.iter().all(|kind| kind.is_none() || *kind == kinds[3]);
+                    assert!(reports(kinds[3], expected) && agree, "{kinds:?}");
                 }
             });
         }
