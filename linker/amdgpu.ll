@@ -10,6 +10,7 @@ attributes #1 = { alwaysinline convergent nounwind }
 !0 = !{}
 
 declare i64 @llvm.readsteadycounter()
+declare ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()
 declare void @llvm.amdgcn.wave.barrier()
 declare void @llvm.amdgcn.s.barrier()
 
@@ -21,6 +22,12 @@ define hidden ptr @wavebell_global(i64 %address) #0 {
 
 define hidden ptr @wavebell_constant(i64 %address) #0 {
   %constant = inttoptr i64 %address to ptr addrspace(4)
+  %generic = addrspacecast ptr addrspace(4) %constant to ptr
+  ret ptr %generic
+}
+
+define hidden ptr @wavebell_hidden_arguments() #0 {
+  %constant = call ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()
   %generic = addrspacecast ptr addrspace(4) %constant to ptr
   ret ptr %generic
 }

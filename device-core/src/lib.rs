@@ -28,6 +28,7 @@ mod arch;
 mod collective;
 mod error;
 pub mod halo;
+mod handle;
 mod ids;
 mod kernel;
 pub mod layout;
@@ -47,6 +48,7 @@ mod view;
 pub use arch::{Word, global_ptr};
 pub use collective::{Channel, Team};
 pub use error::{Error, ErrorKind, Refusal, Result, Wait};
+pub use handle::Handle;
 pub use ids::{Address, LocalKey, QpNumber, Rank, RemoteKey};
 pub use kernel::Kernel;
 pub use memory::{Memory, Region};
@@ -68,6 +70,7 @@ pub mod raw {
     #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
     pub use crate::arch::cpu::{CpuThread, Scheduler};
     pub use crate::arch::{Slot, Thread};
+    pub use crate::handle::{LoanRecord, handle_at};
     pub use crate::ids::{CqNumber, Position, Psn};
     pub use crate::kernel::{Parameters, enter};
     pub use crate::memory::RegionRecord;

@@ -48,13 +48,13 @@ pub use config::Config;
 pub use discover::LinkOptions;
 pub use error::{Error, Result};
 pub use fabric::{
-    Access, Buffer, Fabric, Failure, Heap, Held, MoeShape, Running, Symmetric, run_threads,
+    Access, Buffer, Fabric, Failure, Heap, Held, Loan, MoeShape, Running, Symmetric, run_threads,
 };
 pub use gpu::{Code, Gpu, GpuKind, Shape};
 pub use sdma::SdmaEngine;
 pub use transport::{Counts, Fault, TransportKind};
 pub use wavebell_core::{
-    Family, Kernel, Net, Nic, Rank, Region, Scope, Signal, Status, Sym, kernel,
+    Family, Handle, Kernel, Net, Nic, Rank, Region, Scope, Signal, Status, Sym, kernel,
 };
 
 #[cfg(doctest)]

@@ -18,6 +18,8 @@ unsafe extern "C" {
     pub(super) safe fn global(address: u64) -> *mut u8;
     #[link_name = "wavebell_constant"]
     safe fn constant_ptr(address: u64) -> *const u8;
+    #[link_name = "wavebell_hidden_arguments"]
+    safe fn hidden_arguments() -> *const u8;
     #[link_name = "wavebell_clock"]
     safe fn clock() -> u64;
     #[link_name = "wavebell_sync_wave"]
@@ -129,6 +131,19 @@ impl Thread<'_> {
     #[inline(always)]
     pub(crate) fn pause(self, _turns: u32) {
         gpu::s_sleep::<2>();
+    }
+}
+
+/// The blocks of the launch and the threads of a block, in each dimension.
+#[inline(always)]
+pub(super) fn shape() -> ([u32; 3], [u32; 3]) {
+    let hidden = hidden_arguments();
+    // SAFETY: from code object version 5 on, the hidden arguments start with `hidden_block_count`
+    // and `hidden_group_size`, for x, y and z.
+    unsafe {
+        let blocks = |axis| hidden.cast::<u32>().add(axis).read();
+        let threads = |axis| u32::from(hidden.add(12).cast::<u16>().add(axis).read());
+        ([blocks(0), blocks(1), blocks(2)], [threads(0), threads(1), threads(2)])
     }
 }
 

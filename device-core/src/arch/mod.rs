@@ -79,6 +79,19 @@ pub fn global_ptr<T>(address: u64) -> *mut T {
     machine::global(address).cast()
 }
 
+/// The calling thread of a launch that the GPU describes itself: the blocks and the threads of its
+/// first dimension, and whether it has no other. The CPU has no such launch.
+#[inline(always)]
+pub fn launch() -> Option<(Thread<'static>, [u32; 2], bool)> {
+    #[cfg(any(target_arch = "amdgpu", target_arch = "nvptx64"))]
+    {
+        let ([blocks, by, bz], [threads, ty, tz]) = machine::shape();
+        Some((Thread::default(), [blocks, threads], by | bz | ty | tz == 1))
+    }
+    #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
+    None
+}
+
 /// An integer that [`Memory`](crate::Memory) loads and stores whole.
 pub trait Word: Copy + sealed::Plain {}
 

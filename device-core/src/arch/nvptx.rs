@@ -117,6 +117,16 @@ impl Thread<'_> {
     }
 }
 
+/// The blocks of the launch and the threads of a block, in each dimension.
+#[inline(always)]
+pub(super) fn shape() -> ([u32; 3], [u32; 3]) {
+    use special_register as read;
+    (
+        [read!("nctaid.x"), read!("nctaid.y"), read!("nctaid.z")],
+        [read!("ntid.x"), read!("ntid.y"), read!("ntid.z")],
+    )
+}
+
 #[inline(always)]
 pub fn uniform(value: u32) -> u32 {
     value

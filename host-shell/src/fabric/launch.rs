@@ -26,8 +26,20 @@ impl Fabric {
         shape: Shape,
         args: K::Args,
     ) -> Result<Running<'_>> {
+        let record = NetRecord { blocks: shape.blocks, threads: shape.threads, ..self.begin()? };
+        let run = self.gpu.start(Dispatch {
+            symbol: format!("{}_{}", K::NAME, self.config.nic),
+            entry: with_nic!(self.config.nic, N => enter::<K, N>),
+            parameters: Parameters::new(&record, &args),
+            shape,
+        })?;
+        Ok(self.running(run))
+    }
+
+    /// Readies the device's memory for kernels, and returns what they are told, but for the shape.
+    pub(super) fn begin(&mut self) -> Result<NetRecord> {
         self.status.write(0, &[0u64])?;
-        let record = NetRecord {
+        Ok(NetRecord {
             qp_table: self.queues.address(),
             region_table: self.regions.upload(&self.gpu)?,
             status: self.status.address(),
@@ -36,20 +48,17 @@ impl Fabric {
             qps: self.config.qps,
             nics: self.config.nics,
             regions: self.regions.count(),
-            blocks: shape.blocks,
-            threads: shape.threads,
+            blocks: 0,
+            threads: 0,
             scratch: self.heap.scratch(),
             paths: self.peer_memory.paths(),
             sdma: self.begin_sdma()?,
-        };
-        let run = self.gpu.start(Dispatch {
-            symbol: format!("{}_{}", K::NAME, self.config.nic),
-            entry: with_nic!(self.config.nic, N => enter::<K, N>),
-            parameters: Parameters::new(&record, &args),
-            shape,
-        })?;
+        })
+    }
+
+    pub(super) fn running(&self, run: Run) -> Running<'_> {
         self.transport.set_busy(true);
-        Ok(Running { run, fabric: self })
+        Running { run, fabric: self }
     }
 
     /// The first failure of each queue pair that has failed, in order of peer and index. It waits

@@ -4,6 +4,7 @@ mod buffer;
 mod failure;
 mod heap;
 mod launch;
+mod loan;
 mod peers;
 mod queues;
 mod regions;
@@ -13,6 +14,7 @@ pub use buffer::{Access, Buffer};
 pub use failure::Failure;
 pub use heap::{Heap, Held, MoeShape, Symmetric};
 pub use launch::Running;
+pub use loan::Loan;
 
 use crate::gpu::{DeviceMemory, Gpu, Memory};
 use crate::job::Job;
@@ -45,6 +47,8 @@ pub struct Fabric {
     _sink: Arc<Memory>,
     /// The first error that a thread of the launch returned.
     status: DeviceMemory,
+    /// What the handle of a loan names.
+    loan: DeviceMemory,
     config: Config,
     gpu: Gpu,
     job: Arc<Job>,
@@ -90,6 +94,7 @@ impl Fabric {
         let sinks = transport.register(&job, SINK, &sink, Access::Full)?;
         let queues = Queues::new(gpu, config, &*transport, job.rank(), &sinks)?;
         let status = DeviceMemory::new(gpu, &[0u64])?;
+        let loan = DeviceMemory::uninitialised(gpu, size_of::<wavebell_core::raw::LoanRecord>())?;
         job.barrier()?;
         Ok(Self {
             transport,
@@ -100,6 +105,7 @@ impl Fabric {
             peer_memory,
             _sink: sink,
             status,
+            loan,
             config: config.clone(),
             gpu: gpu.clone(),
             job,

@@ -79,10 +79,10 @@ impl Cuda {
         }
         let arch: Arch = format!("sm_{}", capability.min(NEWEST)).parse()?;
         let not_ptx = || Error::setting("code", format!("{} is not PTX", arch.file_name()));
-        let ptx = CString::new(code.load(&arch)?).map_err(|_| not_ptx())?;
-
         let mut cuda =
             Self { context, traits, multiprocessors, module: None, functions: HashMap::new() };
+        let Some(ptx) = code.load(&arch)? else { return Ok(cuda) };
+        let ptx = CString::new(ptx).map_err(|_| not_ptx())?;
         let mut module = null_mut();
         cuda!(cuda, cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
         cuda.module = Some(Handle::new(module));

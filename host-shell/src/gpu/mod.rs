@@ -64,15 +64,19 @@ pub enum Code {
     Folder(PathBuf),
     /// Source, which is built for the GPU at hand and cached.
     Build(Source),
+    /// None, for a program that loads and launches its kernels itself, through
+    /// [`Fabric::lend`](crate::Fabric::lend).
+    None,
 }
 
 impl Code {
-    fn load(&self, arch: &Arch) -> Result<Vec<u8>> {
+    fn load(&self, arch: &Arch) -> Result<Option<Vec<u8>>> {
         match self {
-            Self::Build(source) => build::code(source, arch),
+            Self::None => Ok(None),
+            Self::Build(source) => build::code(source, arch).map(Some),
             Self::Folder(folder) => {
                 let path = folder.join(arch.file_name());
-                std::fs::read(&path).map_err(|error| {
+                std::fs::read(&path).map(Some).map_err(|error| {
                     let fix = format!("`wavebell build --arch {arch}` writes it");
                     Error::setting(
                         "code",

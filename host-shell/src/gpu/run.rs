@@ -34,6 +34,12 @@ impl Gpu {
         }
     }
 
+    /// Counts as a launch, for kernels that the caller starts and waits for.
+    pub(crate) fn occupy(&self) -> Run {
+        lock(&self.activity).launches += 1;
+        Run { started: None, gpu: self.clone(), share: 0 }
+    }
+
     /// The dispatch's parameters must stay valid until the run has been dropped.
     pub(crate) fn start(&self, dispatch: Dispatch) -> Result<Run> {
         let (shape, most) = (dispatch.shape, self.device.traits().max_threads);

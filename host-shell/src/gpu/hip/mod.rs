@@ -64,7 +64,7 @@ pub(super) struct Hip {
     ordinal: c_int,
     traits: Traits,
     compute_units: u32,
-    module: Handle,
+    module: Option<Handle>,
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -112,7 +112,8 @@ impl Hip {
         hip!(api, hipGetDevicePropertiesR0600(&mut properties, ordinal))?;
         // The name has features after it, as in `gfx942:sramecc+:xnack-`.
         let arch = text(&properties.gcn_arch_name).split(':').next().unwrap_or_default().parse()?;
-        let image = code.load(&arch)?;
+        let mut hip = Self { api, ordinal, traits, compute_units, module: None };
+        let Some(image) = code.load(&arch)? else { return Ok(hip) };
         if !is_whole_elf(&image) {
             return Err(Error::setting(
                 "code",
@@ -121,7 +122,8 @@ impl Hip {
         }
         let mut module = null_mut();
         hip!(api, hipModuleLoadData(&mut module, image.as_ptr().cast()))?;
-        Ok(Self { api, ordinal, traits, compute_units, module: Handle::new(module) })
+        hip.module = Some(Handle::new(module));
+        Ok(hip)
     }
 
     /// The runtime, with this GPU made the calling thread's.
@@ -194,11 +196,13 @@ impl Runtime for Hip {
     }
 
     fn function(&self, symbol: &str) -> Result<Option<Handle>> {
-        let Ok(symbol) = CString::new(symbol) else { return Ok(None) };
+        let (Some(module), Ok(symbol)) = (self.module, CString::new(symbol)) else {
+            return Ok(None);
+        };
         let mut function = null_mut();
         // SAFETY: the module came from the runtime, and the other pointers are to live values.
         match unsafe {
-            (self.api()?.hipModuleGetFunction)(&mut function, self.module.get(), symbol.as_ptr())
+            (self.api()?.hipModuleGetFunction)(&mut function, module.get(), symbol.as_ptr())
         } {
             sys::HIP_ERROR_NOT_FOUND => Ok(None),
             status => check(self.api, "hipModuleGetFunction", status)
@@ -251,6 +255,8 @@ impl Runtime for Hip {
 
 impl Drop for Hip {
     fn drop(&mut self) {
-        let _ = self.api().and_then(|api| hip!(api, hipModuleUnload(self.module.get())));
+        if let Some(module) = self.module {
+            let _ = self.api().and_then(|api| hip!(api, hipModuleUnload(module.get())));
+        }
     }
 }
