@@ -17,6 +17,27 @@ pub trait Kernel: Copy + Send + Sync + 'static {
     fn run<N: Nic>(net: Net<'_, N>, args: Self::Args) -> Result<()>;
 }
 
+macro_rules! release_symbol {
+    () => {
+        concat!(
+            "wavebell_release_",
+            env!("CARGO_PKG_VERSION_MAJOR"),
+            "_",
+            env!("CARGO_PKG_VERSION_MINOR"),
+            "_",
+            env!("CARGO_PKG_VERSION_PATCH")
+        )
+    };
+}
+
+/// A symbol of all GPU code, by which the host knows that the code reads its records.
+pub const RELEASE_SYMBOL: &str = release_symbol!();
+
+#[cfg(any(target_arch = "amdgpu", target_arch = "nvptx64"))]
+#[allow(unsafe_code)]
+#[unsafe(export_name = release_symbol!())]
+static RELEASE: u8 = 0;
+
 /// The parameters of every entry point: a [`NetRecord`], then the kernel's arguments. They are
 /// separate words because Rust would pass a struct to an AMD kernel as a pointer.
 #[derive(Clone, Copy, Debug)]
@@ -87,8 +108,28 @@ macro_rules! kernel {
             }
         }
 
-        $crate::entry_points!($name, $function: Mlx5 "_mlx5", Bnxt "_bnxt", Ionic "_ionic");
+        $crate::for_built_nics!(entry_points!($name, $function:));
     };
+}
+
+/// Defines `for_built_nics`, which calls a macro with each family that the build is for.
+macro_rules! built_nics {
+    ($d:tt $($nic:ident $suffix:literal),*) => {
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! for_built_nics {
+            ($d name:ident!($d ($d first:tt)*)) => {
+                $crate::$d name!($d ($d first)* $($nic $suffix),*);
+            };
+        }
+    };
+}
+
+cfg_select! {
+    wavebell_nic = "mlx5" => { built_nics!($ Mlx5 "_mlx5"); }
+    wavebell_nic = "bnxt" => { built_nics!($ Bnxt "_bnxt"); }
+    wavebell_nic = "ionic" => { built_nics!($ Ionic "_ionic"); }
+    _ => { built_nics!($ Mlx5 "_mlx5", Bnxt "_bnxt", Ionic "_ionic"); }
 }
 
 #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]

@@ -72,7 +72,7 @@ pub mod raw {
     pub use crate::arch::{Slot, Thread};
     pub use crate::handle::{LoanRecord, handle_at};
     pub use crate::ids::{CqNumber, Position, Psn};
-    pub use crate::kernel::{Parameters, enter};
+    pub use crate::kernel::{Parameters, RELEASE_SYMBOL, enter};
     pub use crate::memory::RegionRecord;
     pub use crate::net::{NetRecord, Paths};
     pub use crate::nic::{

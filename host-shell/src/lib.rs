@@ -50,7 +50,7 @@ pub use error::{Error, Result};
 pub use fabric::{
     Access, Buffer, Fabric, Failure, Heap, Held, Loan, MoeShape, Running, Symmetric, run_threads,
 };
-pub use gpu::{Code, Gpu, GpuKind, Shape};
+pub use gpu::{Code, Gpu, GpuKind, GpuStream, Shape};
 pub use sdma::SdmaEngine;
 pub use transport::{Counts, Fault, TransportKind};
 pub use wavebell_core::{

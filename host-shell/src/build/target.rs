@@ -1,6 +1,6 @@
 //! GPU architectures, and their settings from `targets/`.
 
-use super::sources::LINKER;
+use super::carried;
 use crate::Error;
 use serde::Deserialize;
 use std::collections::HashMap;
@@ -8,10 +8,9 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-pub(super) const SETTINGS_TEXT: &str = include_str!("../../../targets/gpus.toml");
-
-static SETTINGS: LazyLock<Settings> =
-    LazyLock::new(|| toml::from_str(SETTINGS_TEXT).expect("the settings are part of the source"));
+static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
+    toml::from_str(carried::text("targets/gpus.toml")).expect("the settings are valid")
+});
 
 #[derive(Deserialize)]
 struct Settings {
@@ -79,8 +78,8 @@ impl Arch {
 
     /// The LLVM IR to link in.
     pub(super) fn shim(&self) -> Option<String> {
-        let text = |name| LINKER.get_file(name)?.contents_utf8();
-        let shim: String = self.entry.shims.iter().filter_map(text).collect();
+        let text = |name| carried::text(&format!("linker/{name}"));
+        let shim: String = self.entry.shims.iter().map(text).collect();
         (!shim.is_empty()).then_some(shim)
     }
 }

@@ -11,6 +11,8 @@ use std::process::Command;
 pub(super) struct Toolchain {
     pub sysroot: PathBuf,
     version: String,
+    /// The folder whose toolchain it is.
+    home: PathBuf,
     /// The standard library's source, if it is not where cargo looks.
     library: Option<PathBuf>,
 }
@@ -23,15 +25,22 @@ pub(super) fn no_rust(error: io::Error) -> Error {
     ))
 }
 
-fn tool(variable: &str, name: &str) -> Command {
+fn tool(variable: &str, name: &str, home: &Path) -> Command {
     let mut command = Command::new(env::var_os(variable).unwrap_or_else(|| OsString::from(name)));
     // GPU targets and `-Zbuild-std` are not stable yet.
-    command.env("RUSTC_BOOTSTRAP", "1");
+    command.env("RUSTC_BOOTSTRAP", "1").current_dir(home);
     command
 }
 
-fn ask_rustc(arguments: &[&str]) -> Result<String> {
-    let answer = tool("RUSTC", "rustc").args(arguments).output().map_err(no_rust)?;
+pub(super) fn cargo(home: &Path) -> Command {
+    let mut cargo = tool("CARGO", "cargo", home);
+    // What an outer build or a linter has set is for the host.
+    cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CARGO_BUILD_TARGET");
+    cargo
+}
+
+fn ask_rustc(home: &Path, arguments: &[&str]) -> Result<String> {
+    let answer = tool("RUSTC", "rustc", home).args(arguments).output().map_err(no_rust)?;
     if !answer.status.success() {
         return Err(no_rust(io::Error::other(String::from_utf8_lossy(&answer.stderr).trim())));
     }
@@ -43,9 +52,9 @@ fn holds_core(library: &Path) -> bool {
 }
 
 impl Toolchain {
-    pub fn find() -> Result<Self> {
-        let sysroot = PathBuf::from(ask_rustc(&["--print", "sysroot"])?);
-        let version = ask_rustc(&["--version", "--verbose"])?;
+    pub fn find(home: &Path) -> Result<Self> {
+        let sysroot = PathBuf::from(ask_rustc(home, &["--print", "sysroot"])?);
+        let version = ask_rustc(home, &["--version", "--verbose"])?;
         let mut library = None;
         if !holds_core(&sysroot.join("lib/rustlib/src/rust/library")) {
             let named = ["WAVEBELL_RUST_SRC", "__CARGO_TESTS_ONLY_SRC_ROOT"].map(env::var_os);
@@ -59,7 +68,7 @@ impl Toolchain {
                 )
             })?);
         }
-        Ok(Self { sysroot, version, library })
+        Ok(Self { sysroot, version, home: home.into(), library })
     }
 
     pub fn version(&self) -> &String {
@@ -74,16 +83,14 @@ impl Toolchain {
 
     /// LLVM only warns of a processor that it does not know, and builds for another.
     pub fn check_knows(&self, arch: &Arch) -> Result<()> {
-        let known = ask_rustc(&["--print", "target-cpus", "--target", arch.triple()])?;
+        let known = ask_rustc(&self.home, &["--print", "target-cpus", "--target", arch.triple()])?;
         let name = arch.to_string();
         let mut names = known.lines().filter_map(|line| line.split_whitespace().next());
         if names.any(|known| known == name) { Ok(()) } else { Err(Arch::unknown(&name)) }
     }
 
     pub fn cargo(&self) -> Command {
-        let mut cargo = tool("CARGO", "cargo");
-        // What an outer build or a linter has set is for the host.
-        cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CARGO_BUILD_TARGET");
+        let mut cargo = cargo(&self.home);
         if let Some(library) = &self.library {
             cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
         }

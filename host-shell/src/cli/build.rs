@@ -1,11 +1,13 @@
 //! `wavebell build`.
 
+use super::options::family;
 use super::problem::{Result, print};
 use clap::Args;
 use indicatif::ProgressBar;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
+use wavebell::Family;
 use wavebell::build::{self, Arch, Source};
 
 #[derive(Args)]
@@ -20,10 +22,14 @@ pub struct Arguments {
     /// The Cargo.toml of a crate with kernels [default: the kernels that come with wavebell]
     #[arg(long, value_name = "FILE")]
     manifest_path: Option<PathBuf>,
+    /// Build for this NIC family alone [default: for all, and a launch chooses]
+    #[arg(long, value_parser = family())]
+    nic: Option<Family>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let source = arguments.manifest_path.clone().map_or(Source::Shipped, Source::Manifest);
+    let source = arguments.manifest_path.as_ref().map_or(Source::shipped(), Source::manifest);
+    let source = arguments.nic.into_iter().fold(source, Source::only);
     for arch in &arguments.arch {
         let spinner = ProgressBar::new_spinner().with_message(format!("building for {arch}"));
         spinner.enable_steady_tick(Duration::from_millis(120));

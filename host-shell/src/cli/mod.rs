@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod completions;
 mod decode;
 mod devices;
 mod doctor;
@@ -9,6 +10,7 @@ mod encode;
 mod grid;
 mod launch;
 mod launch_size;
+mod new;
 mod options;
 mod problem;
 mod ranks;
@@ -41,6 +43,8 @@ enum Command {
     Launch(launch::Arguments),
     /// Map ranks onto a process grid, and check the map
     Grid(grid::Arguments),
+    /// Write a small project: one kernel, one host program, one test
+    New(new::Arguments),
     /// Compile kernels for a GPU
     Build(build::Arguments),
     /// Show the bytes that requests must produce
@@ -51,6 +55,8 @@ enum Command {
     Devices(devices::Arguments),
     /// Check what would stop a job on this machine
     Doctor(doctor::Arguments),
+    /// Print a script that completes this command in a shell
+    Completions(completions::Arguments),
 }
 
 fn dispatch(command: Command) -> Result<ExitCode> {
@@ -59,11 +65,13 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Bench(benchmark) => bench::run(&benchmark),
         Command::Launch(arguments) => launch::run(&arguments),
         Command::Grid(arguments) => grid::run(&arguments),
+        Command::New(arguments) => new::run(&arguments),
         Command::Build(arguments) => build::run(&arguments),
         Command::Encode(arguments) => encode::run(&arguments),
         Command::Decode(arguments) => decode::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Completions(arguments) => completions::run(&arguments),
     }
 }
 

@@ -153,7 +153,7 @@ impl JobOptions {
     }
 
     pub fn code(&self) -> Code {
-        self.code.clone().map_or(Code::Build(Source::Shipped), Code::Folder)
+        self.code.clone().map_or(Code::Build(Source::shipped()), Code::Folder)
     }
 
     /// Refuses a transport that this build lacks.

@@ -2,14 +2,15 @@
 
 use super::{Fabric, Failure};
 use crate::gpu::{Dispatch, Run};
-use crate::{Kernel, Result, Shape};
+use crate::{GpuStream, Kernel, Result, Shape};
 use wavebell_core::raw::{NetRecord, Parameters, enter};
 use wavebell_core::with_nic;
 
-/// A launch under way. Dropping it waits for its end.
+/// Launches under way, one after the other. Dropping it waits for their end.
 #[must_use = "a launch's errors come from `wait`"]
 pub struct Running<'a> {
     run: Run,
+    record: NetRecord,
     fabric: &'a Fabric,
 }
 
@@ -22,18 +23,25 @@ impl Fabric {
     /// Starts `kernel` and returns at once.
     pub fn start<K: Kernel>(
         &mut self,
-        _kernel: K,
+        kernel: K,
         shape: Shape,
         args: K::Args,
     ) -> Result<Running<'_>> {
-        let record = NetRecord { blocks: shape.blocks, threads: shape.threads, ..self.begin()? };
-        let run = self.gpu.start(Dispatch {
-            symbol: format!("{}_{}", K::NAME, self.config.nic),
-            entry: with_nic!(self.config.nic, N => enter::<K, N>),
-            parameters: Parameters::new(&record, &args),
-            shape,
-        })?;
-        Ok(self.running(run))
+        let mut running = self.sequence(None)?;
+        running.push(kernel, shape, args).map(|()| running)
+    }
+
+    /// Lets [`Running::push`] launch on the caller's stream, between the caller's own work.
+    ///
+    /// A push makes no call on the stream but the launch, so the stream may be captured meanwhile,
+    /// and the graph replayed on it until [`Running::wait`], which waits for the whole stream.
+    pub fn on_stream(&mut self, stream: GpuStream) -> Result<Running<'_>> {
+        self.sequence(Some(stream))
+    }
+
+    fn sequence(&mut self, stream: Option<GpuStream>) -> Result<Running<'_>> {
+        let record = self.begin()?;
+        Ok(self.running(self.gpu.run(stream)?, record))
     }
 
     /// Readies the device's memory for kernels, and returns what they are told, but for the shape.
@@ -56,9 +64,9 @@ impl Fabric {
         })
     }
 
-    pub(super) fn running(&self, run: Run) -> Running<'_> {
+    pub(super) fn running(&self, run: Run, record: NetRecord) -> Running<'_> {
         self.transport.set_busy(true);
-        Running { run, fabric: self }
+        Running { run, record, fabric: self }
     }
 
     /// The first failure of each queue pair that has failed, in order of peer and index. It waits
@@ -76,7 +84,20 @@ impl Fabric {
 }
 
 impl Running<'_> {
-    /// Whether the kernel has ended.
+    /// Launches `kernel` once the earlier launches have ended. On a GPU it returns at once, and on
+    /// the CPU when the kernel starts. An error of an earlier kernel does not stop it.
+    pub fn push<K: Kernel>(&mut self, _kernel: K, shape: Shape, args: K::Args) -> Result<()> {
+        let record = NetRecord { blocks: shape.blocks, threads: shape.threads, ..self.record };
+        let nic = self.fabric.config.nic;
+        self.run.push(Dispatch {
+            symbol: format!("{}_{nic}", K::NAME),
+            entry: with_nic!(nic, N => enter::<K, N>),
+            parameters: Parameters::new(&record, &args),
+            shape,
+        })
+    }
+
+    /// Whether the kernels have ended.
     pub fn is_done(&mut self) -> Result<bool> {
         self.run.is_done()
     }

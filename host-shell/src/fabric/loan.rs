@@ -40,7 +40,7 @@ impl Fabric {
         let net = self.begin()?;
         let (version, family) = (LoanRecord::VERSION, self.config.nic as u32);
         self.loan.write(0, &[LoanRecord { version, family, status: net.status, net }])?;
-        Ok(Loan { record: Lent(&self.loan), running: self.running(self.gpu.occupy()) })
+        Ok(Loan { record: Lent(&self.loan), running: self.running(self.gpu.occupy(), net) })
     }
 }
 

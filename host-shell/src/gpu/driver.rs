@@ -1,14 +1,14 @@
 //! What HIP and CUDA have in common: copies and launches on a pool of streams.
 
 use super::rdma::Rdma;
-use super::{Device, Dispatch, Shape, Started, Traits};
+use super::{Device, Dispatch, Sequence, Shape, Traits};
 use crate::sync::lock;
 use crate::{Error, Result};
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
 /// One of a runtime's opaque objects, which any thread may use.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Handle(usize);
 
 impl Handle {
@@ -18,6 +18,22 @@ impl Handle {
 
     pub fn get<T>(self) -> *mut T {
         std::ptr::with_exposed_provenance_mut(self.0)
+    }
+}
+
+/// A HIP or CUDA stream of the caller's, for [`Fabric::on_stream`](crate::Fabric::on_stream).
+#[derive(Clone, Copy, Debug)]
+pub struct GpuStream(Handle);
+
+impl GpuStream {
+    /// A `hipStream_t`, `cudaStream_t` or `CUstream`. Null is the default stream. The CPU has no
+    /// streams, and ignores it.
+    ///
+    /// # Safety
+    /// It is a stream of the GPU that it is used with, and outlives its use.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_raw(stream: *mut c_void) -> Self {
+        Self(Handle::new(stream))
     }
 }
 
@@ -75,7 +91,7 @@ impl<R: Runtime> Driver<R> {
     fn function(&self, symbol: &str) -> Result<Handle> {
         self.runtime.function(symbol)?.ok_or_else(|| {
             Error::Gpu(format!(
-                "the GPU's code has no kernel {symbol}: build it from the same source"
+                "the GPU's code has no kernel {symbol}: build it from the same source, and for this NIC family"
             ))
         })
     }
@@ -119,12 +135,13 @@ impl<R: Runtime> Device for Driver<R> {
         self.runtime.resident_blocks(self.function(&dispatch.symbol)?, dispatch.shape.threads)
     }
 
-    fn start(self: Arc<Self>, mut dispatch: Dispatch) -> Result<Box<dyn Started>> {
-        let function = self.function(&dispatch.symbol)?;
-        let launch = OnStream { stream: self.take_stream()?, driver: self };
-        let mut pointers = dispatch.parameters.0.each_mut().map(|word| (&raw mut *word).cast());
-        launch.driver.runtime.launch(launch.stream, function, dispatch.shape, &mut pointers)?;
-        Ok(Box::new(launch))
+    fn has_kernel(&self, symbol: &str) -> bool {
+        self.function(symbol).is_ok()
+    }
+
+    fn sequence(self: Arc<Self>, callers: Option<GpuStream>) -> Result<Box<dyn Sequence>> {
+        let stream = callers.map_or_else(|| self.take_stream(), |stream| Ok(stream.0))?;
+        Ok(Box::new(OnStream { driver: self, stream, is_pooled: callers.is_none() }))
     }
 }
 
@@ -139,9 +156,16 @@ impl<R: Runtime> Drop for Driver<R> {
 struct OnStream<R: Runtime> {
     driver: Arc<Driver<R>>,
     stream: Handle,
+    is_pooled: bool,
 }
 
-impl<R: Runtime> Started for OnStream<R> {
+impl<R: Runtime> Sequence for OnStream<R> {
+    fn push(&mut self, mut dispatch: Dispatch) -> Result<()> {
+        let function = self.driver.function(&dispatch.symbol)?;
+        let mut pointers = dispatch.parameters.0.each_mut().map(|word| (&raw mut *word).cast());
+        self.driver.runtime.launch(self.stream, function, dispatch.shape, &mut pointers)
+    }
+
     fn is_done(&mut self) -> Result<bool> {
         self.driver.runtime.is_idle(self.stream)
     }
@@ -160,6 +184,6 @@ impl<R: Runtime> Started for OnStream<R> {
 impl<R: Runtime> Drop for OnStream<R> {
     fn drop(&mut self) {
         let _ = self.wait();
-        lock(&self.driver.idle_streams).push(self.stream);
+        lock(&self.driver.idle_streams).extend(self.is_pooled.then_some(self.stream));
     }
 }

@@ -1,6 +1,7 @@
 //! Where kernels run: CPU threads, or a GPU through HIP or CUDA, whose runtime is loaded when it is
 //! asked for.
 
+mod code;
 mod cpu;
 mod cuda;
 mod driver;
@@ -15,10 +16,11 @@ pub(crate) use rdma::Memory;
 pub(crate) use rdma::Registers;
 pub(crate) use run::Run;
 
-use crate::build::{self, Arch, Source};
+pub use code::Code;
+pub use driver::GpuStream;
+
 use crate::{Error, Result};
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use wavebell_core::raw::{Parameters, Thread};
 
@@ -45,45 +47,18 @@ impl fmt::Display for GpuKind {
 }
 
 impl GpuKind {
+    /// AMD or else NVIDIA, if this machine has such a GPU, and otherwise the CPU.
+    pub fn detect() -> Self {
+        let is_there = |kind: &Self| kind.count().is_ok_and(|count| count > 0);
+        [Self::Amd, Self::Nvidia].into_iter().find(is_there).unwrap_or(Self::Cpu)
+    }
+
     /// How many GPUs of this kind can be opened. An error says why there is none.
     pub fn count(self) -> Result<u32> {
         match self {
             Self::Cpu => Ok(1),
             Self::Amd => hip::count(),
             Self::Nvidia => cuda::count(),
-        }
-    }
-}
-
-/// Where a GPU's machine code comes from. The CPU runs the kernels that are linked into the
-/// program.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Code {
-    /// A folder that [`build`](crate::build::build) has written to. It needs no toolchain.
-    Folder(PathBuf),
-    /// Source, which is built for the GPU at hand and cached.
-    Build(Source),
-    /// None, for a program that loads and launches its kernels itself, through
-    /// [`Fabric::lend`](crate::Fabric::lend).
-    None,
-}
-
-impl Code {
-    fn load(&self, arch: &Arch) -> Result<Option<Vec<u8>>> {
-        match self {
-            Self::None => Ok(None),
-            Self::Build(source) => build::code(source, arch).map(Some),
-            Self::Folder(folder) => {
-                let path = folder.join(arch.file_name());
-                std::fs::read(&path).map(Some).map_err(|error| {
-                    let fix = format!("`wavebell build --arch {arch}` writes it");
-                    Error::setting(
-                        "code",
-                        format!("cannot read {}: {error}; {fix}", path.display()),
-                    )
-                })
-            }
         }
     }
 }
@@ -130,9 +105,10 @@ pub(crate) struct Dispatch {
     pub shape: Shape,
 }
 
-/// A launch under way. Dropping it waits for its end.
-trait Started: Send {
-    /// Whether it has ended. An error is the end too.
+/// Launches that run one after the other. Dropping it waits for their end.
+trait Sequence: Send {
+    fn push(&mut self, dispatch: Dispatch) -> Result<()>;
+    /// Whether all have ended. An error is the end too.
     fn is_done(&mut self) -> Result<bool>;
     fn wait(&mut self) -> Result<()>;
 }
@@ -155,7 +131,9 @@ trait Device: Send + Sync {
     }
     /// How many blocks of this launch fit on the idle device at once.
     fn resident_blocks(&self, dispatch: &Dispatch) -> Result<u32>;
-    fn start(self: Arc<Self>, dispatch: Dispatch) -> Result<Box<dyn Started>>;
+    fn has_kernel(&self, symbol: &str) -> bool;
+    /// An empty sequence, on the caller's stream or else on one of its own.
+    fn sequence(self: Arc<Self>, stream: Option<GpuStream>) -> Result<Box<dyn Sequence>>;
 }
 
 /// An executor with its kernels loaded. Ranks that are threads of one process share it by cloning.

@@ -1,6 +1,6 @@
 //! Launches that share a device: whether they all fit on it, and what must wait for their end.
 
-use super::{Dispatch, Gpu, GpuKind, Started};
+use super::{Dispatch, Gpu, GpuKind, GpuStream, Sequence};
 use crate::sync::lock;
 use crate::{Error, Result};
 
@@ -16,10 +16,11 @@ pub(super) struct Activity {
 
 const WHOLE: u64 = 1 << 32;
 
-/// A launch under way. Dropping it waits for its end.
+/// Launches under way, one after the other. Dropping it waits for their end.
 pub(crate) struct Run {
-    started: Option<Box<dyn Started>>,
+    sequence: Option<Box<dyn Sequence>>,
     gpu: Gpu,
+    /// How much of the device the largest of them takes.
     share: u64,
 }
 
@@ -37,12 +38,27 @@ impl Gpu {
     /// Counts as a launch, for kernels that the caller starts and waits for.
     pub(crate) fn occupy(&self) -> Run {
         lock(&self.activity).launches += 1;
-        Run { started: None, gpu: self.clone(), share: 0 }
+        Run { sequence: None, gpu: self.clone(), share: 0 }
     }
 
-    /// The dispatch's parameters must stay valid until the run has been dropped.
-    pub(crate) fn start(&self, dispatch: Dispatch) -> Result<Run> {
-        let (shape, most) = (dispatch.shape, self.device.traits().max_threads);
+    /// A run with no launch yet, on the caller's stream or else on one of its own.
+    pub(crate) fn run(&self, stream: Option<GpuStream>) -> Result<Run> {
+        let sequence = self.device.clone().sequence(stream)?;
+        lock(&self.activity).launches += 1;
+        Ok(Run { sequence: Some(sequence), gpu: self.clone(), share: 0 })
+    }
+
+    /// Whether the loaded code has this entry point.
+    pub(crate) fn has_kernel(&self, symbol: &str) -> bool {
+        self.device.has_kernel(symbol)
+    }
+}
+
+impl Run {
+    /// Launches after the earlier ones. The parameters must stay valid until the run is dropped.
+    pub fn push(&mut self, dispatch: Dispatch) -> Result<()> {
+        let (gpu, shape) = (&self.gpu, dispatch.shape);
+        let most = gpu.device.traits().max_threads;
         if shape.threads == 0 || shape.threads > most {
             let problem = format!("a block has 1 to {most} threads, not {}", shape.threads);
             return Err(Error::setting("shape", problem));
@@ -52,42 +68,39 @@ impl Gpu {
         {
             return Err(Error::setting("shape", "a launch has at least 1 and under 2^31 threads"));
         }
-        let fit = u64::from(self.device.resident_blocks(&dispatch)?);
+        let fit = u64::from(gpu.device.resident_blocks(&dispatch)?);
         let share = if shape.resident { u64::from(shape.blocks) * WHOLE / fit.max(1) } else { 0 };
-        let mut activity = lock(&self.activity);
-        if fit == 0 || activity.taken + share > WHOLE {
-            let free = (WHOLE - activity.taken) * fit / WHOLE;
+        let mut activity = lock(&gpu.activity);
+        let others = activity.taken - self.share;
+        if fit == 0 || others + share > WHOLE {
+            let free = (WHOLE - others) * fit / WHOLE;
             let problem = format!(
                 "{} blocks of {} threads cannot all be resident on {}, where {free} fit now; \
                  launch fewer, or declare them independent",
                 shape.blocks,
                 shape.threads,
-                self.name()
+                gpu.name()
             );
             return Err(Error::setting("shape", problem));
         }
-        activity.launches += 1;
-        activity.taken += share;
+        self.share = self.share.max(share);
+        activity.taken = others + self.share;
         drop(activity);
-        let mut run = Run { started: None, gpu: self.clone(), share };
-        run.started = Some(self.device.clone().start(dispatch)?);
-        Ok(run)
+        self.sequence.as_mut().map_or(Ok(()), |sequence| sequence.push(dispatch))
     }
-}
 
-impl Run {
     pub fn is_done(&mut self) -> Result<bool> {
-        self.started.as_mut().map_or(Ok(true), |started| started.is_done())
+        self.sequence.as_mut().map_or(Ok(true), |sequence| sequence.is_done())
     }
 
     pub fn wait(&mut self) -> Result<()> {
-        self.started.as_mut().map_or(Ok(()), |started| started.wait())
+        self.sequence.as_mut().map_or(Ok(()), |sequence| sequence.wait())
     }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
-        self.started = None;
+        self.sequence = None;
         let mut activity = lock(&self.gpu.activity);
         activity.launches -= 1;
         activity.taken -= self.share;

@@ -2,7 +2,7 @@
 
 use super::{Flat, LayoutError, Op, Piece, Store, Team};
 use crate::gpu::{DeviceMemory, Dispatch};
-use crate::{Error, Gpu, GpuKind, Kernel, Result, Shape};
+use crate::{Error, Family, Gpu, GpuKind, Kernel, Result, Shape};
 use bytemuck::Zeroable;
 use wavebell_core::layout::Bytes;
 use wavebell_core::raw::{NetRecord, Parameters, RegionRecord, enter};
@@ -174,13 +174,17 @@ impl Transfer {
             threads,
             ..NetRecord::zeroed()
         };
-        gpu.start(Dispatch {
-            symbol: format!("{}_{}", LayoutTransfer::NAME, Mlx5::FAMILY),
+        // It is the same for every NIC, and the code may have been built for one alone.
+        let symbol = |family| format!("{}_{family}", LayoutTransfer::NAME);
+        let family = Family::ALL.iter().find(|&family| gpu.has_kernel(&symbol(family)));
+        let mut run = gpu.run(None)?;
+        run.push(Dispatch {
+            symbol: symbol(family.unwrap_or(&Mlx5::FAMILY)),
             entry: enter::<LayoutTransfer, Mlx5>,
             parameters: Parameters::new(&record, args),
             shape: Shape::new(blocks, threads).independent(),
-        })?
-        .wait()?;
+        })?;
+        run.wait()?;
         let status = state.read::<u64>(8 * (HEAD_WORDS - 1), 1)?[0];
         wavebell_core::Error::from_bits(status).map_or(Ok(()), |error| Err(error.into()))
     }

@@ -4,7 +4,7 @@
 mod block;
 mod wave;
 
-use super::{Device, Dispatch, GpuKind, Started, Traits};
+use super::{Device, Dispatch, GpuKind, GpuStream, Sequence, Traits};
 use crate::{Error, Result};
 use block::Block;
 use std::alloc::{self, Layout};
@@ -96,13 +96,29 @@ impl Device for Cpu {
             .min(RESIDENT_LANES / threads))
     }
 
-    fn start(self: Arc<Self>, dispatch: Dispatch) -> Result<Box<dyn Started>> {
-        let (shape, width, epoch) = (dispatch.shape, self.traits.wave_width, self.epoch);
-        let most = self.resident_blocks(&dispatch)?.min(INDEPENDENT_BLOCKS);
+    fn has_kernel(&self, _: &str) -> bool {
+        true
+    }
+
+    fn sequence(self: Arc<Self>, _: Option<GpuStream>) -> Result<Box<dyn Sequence>> {
+        Ok(Box::new(Threads { cpu: self, waves: Vec::new() }))
+    }
+}
+
+/// The waves of the latest launch.
+struct Threads {
+    cpu: Arc<Cpu>,
+    waves: Vec<JoinHandle<Result<()>>>,
+}
+
+impl Sequence for Threads {
+    fn push(&mut self, dispatch: Dispatch) -> Result<()> {
+        self.wait()?;
+        let (shape, width, epoch) = (dispatch.shape, self.cpu.traits.wave_width, self.cpu.epoch);
+        let most = self.cpu.resident_blocks(&dispatch)?.min(INDEPENDENT_BLOCKS);
         let at_once = if shape.resident { shape.blocks } else { shape.blocks.min(most) };
         let waves = shape.threads.div_ceil(width);
         let dispatch = Arc::new(dispatch);
-        let mut started = Threads(Vec::new());
         for first in 0..at_once {
             let block = Arc::new(Block::new(waves));
             for wave in 0..waves {
@@ -117,7 +133,7 @@ impl Device for Cpu {
                     Ok(())
                 };
                 match thread::Builder::new().name("wavebell-wave".into()).spawn(run) {
-                    Ok(thread) => started.0.push(thread),
+                    Ok(thread) => self.waves.push(thread),
                     Err(error) => {
                         (wave..waves).for_each(|_| drop(block.leave_on_drop()));
                         return Err(Error::os("start a thread for a wave")(error));
@@ -125,20 +141,16 @@ impl Device for Cpu {
                 }
             }
         }
-        Ok(Box::new(started))
+        Ok(())
     }
-}
 
-struct Threads(Vec<JoinHandle<Result<()>>>);
-
-impl Started for Threads {
     fn is_done(&mut self) -> Result<bool> {
-        Ok(self.0.iter().all(JoinHandle::is_finished))
+        Ok(self.waves.iter().all(JoinHandle::is_finished))
     }
 
     fn wait(&mut self) -> Result<()> {
         let mut result = Ok(());
-        for thread in self.0.drain(..) {
+        for thread in self.waves.drain(..) {
             let ended = thread.join().unwrap_or_else(|panic| {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");

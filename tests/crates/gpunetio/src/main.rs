@@ -34,7 +34,7 @@ const ROWS: [(u32, u32, &str, &[&str]); 8] = [
 fn build(folder: &Path) -> Result<()> {
     let crates = root().join("tests/crates");
     build::build(
-        &Source::Manifest(crates.join("post-kernel/Cargo.toml")),
+        &Source::manifest(crates.join("post-kernel/Cargo.toml")),
         &"sm_90".parse()?,
         folder,
     )?;

@@ -17,7 +17,7 @@ const STEPS: u64 = 16384;
 static INTERPRETER: LazyLock<Gpu> = LazyLock::new(|| {
     wavebell_test_support::load_interpreter();
     let manifest = wavebell_test_support::root().join("tests/crates/script-kernel/Cargo.toml");
-    Gpu::open(GpuKind::Amd, 0, &Code::Build(Source::Manifest(manifest))).expect("the interpreter")
+    Gpu::open(GpuKind::Amd, 0, &Code::Build(Source::manifest(manifest))).expect("the interpreter")
 });
 
 /// Where and how a test runs.

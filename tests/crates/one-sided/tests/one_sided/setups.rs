@@ -80,7 +80,7 @@ pub fn on_interpreter() -> Vec<Setup> {
     let gpu = GPU.get_or_init(|| {
         load_interpreter();
         let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml");
-        Gpu::open(GpuKind::Amd, 0, &Code::Build(Source::Manifest(manifest.into()))).unwrap()
+        Gpu::open(GpuKind::Amd, 0, &Code::Build(Source::manifest(manifest))).unwrap()
     });
     on([gpu, gpu])
 }

@@ -17,8 +17,7 @@ fn code() -> &'static CodeObject {
     CODE.get_or_init(|| {
         let (folder, manifest) =
             (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_PATH")));
-        let path =
-            build(&Source::Manifest(manifest.into()), &"gfx942".parse().unwrap(), folder.path());
+        let path = build(&Source::manifest(manifest), &"gfx942".parse().unwrap(), folder.path());
         CodeObject::parse(&std::fs::read(path.unwrap()).unwrap()).unwrap()
     })
 }

@@ -1,0 +1,87 @@
+//! The cargo project of a GPU build.
+
+use super::cache::{digest, write_if_changed};
+use super::carried::{self, CARRIED};
+use super::package::Package;
+use super::{Origin, Source};
+use crate::{Error, Result};
+use std::borrow::Cow;
+use std::fs;
+use std::path::{Path, PathBuf};
+use toml::{Table, toml};
+
+/// A workspace whose root package is a `cdylib` around the crate with the kernels.
+pub(super) struct Project {
+    pub folder: PathBuf,
+    /// The root package's name.
+    pub root: String,
+    /// Where cargo is to run: a user's toolchain file and cargo settings hold in their own folder.
+    pub home: PathBuf,
+    files: Vec<(PathBuf, Cow<'static, [u8]>)>,
+}
+
+impl Project {
+    pub fn new(source: &Source, cache: &Path) -> Result<Self> {
+        let mut files = carried::files(&CARRIED);
+        files.retain(|(path, _)| match source.origin {
+            Origin::Shipped => !path.starts_with("Cargo.lock"),
+            Origin::Manifest(_) => path.starts_with("linker") || path.starts_with("targets"),
+        });
+        let user = match &source.origin {
+            Origin::Shipped => None,
+            Origin::Manifest(manifest) => Some(Package::find(manifest)?),
+        };
+        let (package, path) = match &user {
+            None => ("wavebell-kernels", "kernels".into()),
+            Some(user) => (&*user.name, user.folder.to_string_lossy()),
+        };
+        let (path, core_flags) = (&*path, source.core_flags());
+        let settings = core_flags.iter().map(String::as_bytes).chain([path.as_bytes()]);
+        let root = format!("gpu_{}", digest(files.iter().map(|file| file.1).chain(settings)));
+
+        let ours: Table = carried::text("Cargo.toml.in").parse().expect("our manifest is valid");
+        let mut workspace = ours["workspace"].as_table().cloned().unwrap_or_default();
+        workspace.retain(|key, _| !key.ends_with("members"));
+        let patches = user.as_ref().map(Package::patches).transpose()?.unwrap_or_default();
+        let name = root.as_str();
+        let manifest = toml! {
+            workspace = workspace
+            patch = patches
+
+            [package]
+            name = name
+            edition = "2024"
+
+            [lib]
+            path = "linker/root.rs"
+            crate-type = ["cdylib"]
+
+            [dependencies]
+            kernels = { package = package, path = path }
+
+            [profile.release]
+            lto = true
+            codegen-units = 1
+            panic = "abort"
+
+            [profile.release.package.wavebell-core]
+            rustflags = core_flags
+        };
+        let lock = user.as_ref().and_then(|user| fs::read(user.lock_path()).ok());
+        let lock = lock.unwrap_or_else(|| carried::text("Cargo.lock.in").into());
+        files.retain(|(path, _)| !path.starts_with("Cargo.toml"));
+        let mut files: Vec<_> = files.into_iter().map(|(path, text)| (path, text.into())).collect();
+        files.push(("Cargo.toml".into(), manifest.to_string().into_bytes().into()));
+        files.push(("Cargo.lock".into(), lock.into()));
+
+        let folder = cache.join(&root);
+        fs::create_dir_all(&folder).map_err(Error::file("create", &folder))?;
+        let home = user.map_or_else(|| folder.clone(), |user| user.folder);
+        Ok(Self { folder, root, home, files })
+    }
+
+    pub fn write(&self) -> Result<()> {
+        let mut files = self.files.iter();
+        files.try_for_each(|(path, contents)| write_if_changed(&self.folder.join(path), contents))
+    }
+}
