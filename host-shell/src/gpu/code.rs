@@ -49,7 +49,9 @@ impl Code {
         };
         if !has_symbol(&code, RELEASE_SYMBOL) {
             let release = env!("CARGO_PKG_VERSION");
-            return Err(refuse(format!("{name} is no whole code of wavebell {release}; {fix}")));
+            return Err(refuse(format!(
+                "{name} is no whole code object of wavebell {release}; {fix}"
+            )));
         }
         Ok(Some(code))
     }
