@@ -7,7 +7,7 @@
 //! acknowledgement is needed: a neighbour sends step `s + 1` only after it has unpacked step `s`,
 //! and this rank sends `s + 2`, into the boxes of `s`, only after it has received that.
 
-use crate::layout::{self, Bytes, Layout, Piece, Source, Target, Team};
+use crate::layout::{self, Bytes, Layout, Piece, Source, Target, Workers};
 use crate::{Net, Nic, Qp, Rank, Refusal, Region, Result, Scope, Signal, Sym, arch};
 use bytemuck::{Pod, Zeroable};
 use core::ops::Range;
@@ -104,7 +104,7 @@ impl Halo {
                 let outbox = face.slot(face.outbox, step);
                 let to = Bytes::from(net.memory(self.boxes)?).slice(outbox.clone())?;
                 let from = Source::new(net, field, &face.edge)?;
-                let packed = layout::pack(Team::of(net, Scope::Block), to, &from, Piece::ALL);
+                let packed = layout::pack(Workers::of(net, Scope::Block), to, &from, Piece::ALL);
                 // Every thread's packed bytes come before the first thread's post.
                 net.sync_block();
                 if packed.is_err() || net.thread() != 0 {
@@ -140,7 +140,7 @@ impl Halo {
                 let to = Target::new(net, field, &face.ghost)?;
                 qp.wait_signal(&boxes, face.ours.signal, step.wrapping_add(1))?;
                 let from = Bytes::from(boxes).slice(face.slot(face.ours.inbox, step))?;
-                layout::unpack(Team::of(net, Scope::Block), &to, from, Piece::ALL).map(drop)
+                layout::unpack(Workers::of(net, Scope::Block), &to, from, Piece::ALL).map(drop)
             },
         );
         // Every thread's unpacking comes before the block's use of the halo, and before the next

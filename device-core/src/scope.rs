@@ -6,6 +6,7 @@ use crate::{Net, Nic};
 ///
 /// A constant scope costs nothing at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Scope {
     /// The calling thread alone.
     Thread,

@@ -25,7 +25,7 @@ pub struct Config {
     pub announce: Option<fn(&str)>,
     /// Which real NICs to use, and how. Ranks may differ in it.
     pub link: LinkOptions,
-    /// The NIC family. The default is mlx5.
+    /// The NIC family. The default is that of this machine's NICs, or else mlx5.
     pub nic: Family,
     /// The entries in a send queue's ring, from 2 to the NIC's limit. It is rounded up to a power
     /// of two, and for bnxt to 256. The default is 256.
@@ -46,7 +46,8 @@ pub struct Config {
     pub timeout: Duration,
     /// Starts the soft NIC's queues as if this many requests had completed.
     pub start_index: u64,
-    /// What the soft NIC is to do wrong.
+    /// What the soft NIC is to do wrong. If there is nothing here, it is what `WAVEBELL_FAULT` has,
+    /// with `;` between faults.
     pub faults: Vec<Fault>,
 }
 
@@ -56,7 +57,7 @@ impl Default for Config {
             transport: None,
             announce: None,
             link: LinkOptions::default(),
-            nic: Family::default(),
+            nic: crate::discover::local_family().unwrap_or_default(),
             queue_depth: 256,
             receive_depth: 64,
             qps: 1,
@@ -126,6 +127,22 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    /// These settings, with the environment's faults if they have none.
+    pub(crate) fn resolved(&self) -> Result<Self> {
+        const NAME: &str = "WAVEBELL_FAULT";
+        let Some(faults) = crate::discover::variable(NAME).filter(|_| self.faults.is_empty())
+        else {
+            return Ok(self.clone());
+        };
+        let faults = faults.split(';').map(str::trim).filter(|fault| !fault.is_empty());
+        let faults =
+            faults.map(str::parse).collect::<Result<_>>().map_err(|error| match error {
+                Error::Setting { problem, .. } => Error::setting(NAME, problem),
+                other => other,
+            })?;
+        Ok(Self { faults, ..self.clone() })
     }
 
     /// The transport that these settings or the environment name.

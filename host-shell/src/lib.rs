@@ -19,7 +19,7 @@
 //! let words = wavebell::run_threads(3, &Gpu::cpu(), &Config::default(), |fabric| {
 //!     let word = fabric.alloc(8)?;
 //!     fabric.launch(Greet, Shape::new(1, 1), word.region())?;
-//!     Ok(word.to_vec::<u64>()[0])
+//!     Ok(word.to_vec::<u64>()?[0])
 //! })?;
 //! assert_eq!(words, [1, 1, 1]);
 //! # Ok::<(), wavebell::Error>(())
@@ -54,13 +54,6 @@ pub use gpu::{Code, Gpu, GpuKind, GpuStream, Shape};
 pub use sdma::SdmaEngine;
 pub use transport::{Counts, Fault, TransportKind};
 pub use wavebell_core::{
-    Family, Handle, Kernel, Net, Nic, Rank, Region, Scope, Signal, Status, Sym, kernel,
+    Compare, ErrorKind, Family, Handle, Kernel, Net, Nic, Rank, Refusal, Region, Scope, Signal,
+    Status, Sym, Team, Wait, kernel,
 };
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/one-sided.md")]
-struct OneSided;

@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 use wavebell_core::layout::{
-    self, Bytes, BytesMut, Landing, Layout, Op, Piece, Place, Route, Source, Strided, Target, Team,
+    self, Bytes, BytesMut, Landing, Layout, Op, Piece, Place, Route, Source, Strided, Target,
+    Workers,
 };
 use wavebell_core::{Net, Nic, Rank, Refusal, Region, Result, Scope, Signal, Sym, kernel};
 
@@ -31,15 +32,15 @@ impl TransferArgs {
     /// The `op` of a transfer that does not accumulate.
     pub const COPY: u32 = 0xff;
 
-    /// Does the team's transfer. `from` is the source and the two tables.
+    /// Does the workers' transfer. `from` is the source and the two tables.
     #[inline(always)]
-    pub fn apply(&self, team: Team, to: BytesMut<'_>, from: [Bytes<'_>; 3]) -> Result<u64> {
+    pub fn apply(&self, workers: Workers, to: BytesMut<'_>, from: [Bytes<'_>; 3]) -> Result<u64> {
         let [from, to_table, from_table] = from;
         let (piece, op) =
             (Piece { offset: self.offset, limit: self.len }, Op::numbered(self.op as u8));
         if self.packs != 0 {
             return layout::pack(
-                team,
+                workers,
                 to,
                 &Source::with_table(from, &self.from, from_table)?,
                 piece,
@@ -47,10 +48,10 @@ impl TransferArgs {
         }
         let to = Target::with_table(to, &self.to, to_table)?;
         if self.unpacks != 0 {
-            let Some(op) = op else { return layout::unpack(team, &to, from, piece) };
+            let Some(op) = op else { return layout::unpack(workers, &to, from, piece) };
             let element = self.to.element().ok_or(Refusal::TypesDiffer)?;
             return layout::accumulate_packed(
-                team,
+                workers,
                 op,
                 &to,
                 from.slice(0..self.len)?,
@@ -60,8 +61,8 @@ impl TransferArgs {
         }
         let from = Source::with_table(from, &self.from, from_table)?;
         match op {
-            Some(op) => layout::accumulate(team, op, &to, &from, piece),
-            None => layout::copy(team, &to, &from, piece),
+            Some(op) => layout::accumulate(workers, op, &to, &from, piece),
+            None => layout::copy(workers, &to, &from, piece),
         }
     }
 }
@@ -71,7 +72,7 @@ fn layout_transfer<N: Nic>(net: Net<'_, N>, args: TransferArgs) -> Result<()> {
     let [to, from] = [net.memory(Region(0))?, net.memory(Region(1))?];
     let tables = [net.memory(Region(2))?, net.memory(Region(3))?];
     let from = [from.into(), tables[0].into(), tables[1].into()];
-    args.apply(Team::launch(&net), to.into(), from).map(drop)
+    args.apply(Workers::launch(&net), to.into(), from).map(drop)
 }
 
 kernel!(pub LayoutTransfer = layout_transfer(TransferArgs));
@@ -136,7 +137,7 @@ fn strided_ring<N: Nic>(net: Net<'_, N>, args: RingArgs) -> Result<()> {
     previous.wait_signal(&net.memory(args.signal)?, 0, args.put)?;
     if landing == Landing::Staged {
         let (to, from) = (Target::new(&net, to.data, to.layout)?, Bytes::of(&net, remote_staging)?);
-        layout::unpack(Team::of(&net, scope), &to, from, Piece::ALL)?;
+        layout::unpack(Workers::of(&net, scope), &to, from, Piece::ALL)?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::view::End;
-use super::{Combine, Team};
+use super::{Combine, Workers};
 use crate::arch::{Slot, global_ptr};
 use crate::{Refusal, Result};
 
@@ -122,7 +122,7 @@ impl Width {
 /// `to` may be written.
 #[inline(always)]
 pub(super) unsafe fn transfer(
-    team: Team,
+    workers: Workers,
     to: &End<'_>,
     from: &End<'_>,
     len: u64,
@@ -136,7 +136,7 @@ pub(super) unsafe fn transfer(
         let unit = if combine.is_some() { access.max(least) } else { access };
         let width = Width { unit, access };
         let end = start + ((len - start) & unit.wrapping_neg());
-        let mut index = start + u64::from(team.member) * unit;
+        let mut index = start + u64::from(workers.member) * unit;
         while index < end {
             let (target, source) = (width.find(to, index)?, width.find(from, index)?);
             // SAFETY: the addresses are from `find`, and the caller may write `to`.
@@ -147,7 +147,7 @@ pub(super) unsafe fn transfer(
                 }
                 width.store(target, value);
             }
-            index += u64::from(team.members) * unit;
+            index += u64::from(workers.members) * unit;
         }
         if unit == least {
             break;

@@ -1,7 +1,7 @@
 //! Data that is not contiguous: copy, pack, unpack and accumulate, with no allocation.
 //!
 //! The host flattens a nested datatype into a [`Layout`]. With a buffer it makes a [`Source`] or a
-//! [`Target`], and a [`Team`] of threads moves any [`Piece`] of it.
+//! [`Target`], and [`Workers`] move any [`Piece`] of it.
 //!
 //! Whatever value is passed as a layout, and whatever its table holds, a call ends, and touches
 //! only the bytes that it was given. One that the host did not make may move the wrong ones, or be
@@ -9,12 +9,12 @@
 //! target share bytes, the result is unspecified.
 //!
 //! ```
-//! use wavebell_core::layout::{self, Bytes, Layout, Piece, Source, Team};
+//! use wavebell_core::layout::{self, Bytes, Layout, Piece, Source, Workers};
 //! use wavebell_core::{Net, Nic, Result, Scope, Sym};
 //!
 //! fn pack_face<N: Nic>(net: Net<N>, grid: Sym<f64>, face: Layout, out: Sym<u8>) -> Result<u64> {
 //!     let from = Source::new(&net, grid, &face)?;
-//!     layout::pack(Team::of(&net, Scope::Block), Bytes::of(&net, out)?, &from, Piece::ALL)
+//!     layout::pack(Workers::of(&net, Scope::Block), Bytes::of(&net, out)?, &from, Piece::ALL)
 //! }
 //! ```
 
@@ -25,16 +25,16 @@ mod flat;
 mod lanes;
 mod remote;
 mod table;
-mod team;
 mod transfer;
 mod view;
+mod workers;
 
 pub use element::{Element, Op};
 pub use flat::{Layout, MAX_DEPTH};
 pub use remote::{LONG_RUN, Landing, Place, Route, Strided};
-pub use team::Team;
 pub use transfer::{Piece, accumulate, accumulate_packed, copy, pack, unpack};
 pub use view::{Bytes, BytesMut, LaidOut, Source, Target};
+pub use workers::Workers;
 
 /// What the host library needs to write a layout.
 #[doc(hidden)]

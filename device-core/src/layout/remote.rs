@@ -3,7 +3,7 @@
 use super::flat::{LayoutRecord, Link};
 use super::table::Spot;
 use super::view::Map;
-use super::{Bytes, BytesMut, Layout, Piece, Source, Target, Team, copy, pack};
+use super::{Bytes, BytesMut, Layout, Piece, Source, Target, Workers, copy, pack};
 use crate::{MAX_MESSAGE, Net, Nic, Qp, Refusal, Request, Result, Scope, Sym};
 use core::ops::Range;
 
@@ -13,6 +13,7 @@ pub const LONG_RUN: u64 = 4096;
 
 /// How data travels between two layouts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Route {
     /// One WQE for each stretch that is contiguous in both layouts. No staging buffer is used.
     Direct,
@@ -133,7 +134,7 @@ impl Wire<'_> {
 /// `len` bytes.
 #[inline(always)]
 fn post_runs<N: Nic>(
-    team: Team,
+    workers: Workers,
     qp: &Qp<'_, N>,
     [local, remote]: [Wire<'_>; 2],
     len: u64,
@@ -141,7 +142,7 @@ fn post_runs<N: Nic>(
 ) -> Result<()> {
     let here = qp.local(local.data.region())?.slice(local.data.byte_range())?;
     let there = qp.remote(remote.data.region())?.slice(remote.data.byte_range())?;
-    let Range { start: mut offset, end } = team.share(len);
+    let Range { start: mut offset, end } = workers.share(len);
     while offset < end {
         let (ours, theirs) = (local.locate(offset)?, remote.locate(offset)?);
         let in_message = offset % MAX_MESSAGE;
@@ -183,7 +184,7 @@ impl<'a> Strided<'a> {
     /// source and this rank's staged bytes are on loan until a [`Qp::quiet`].
     #[inline(always)]
     pub fn put<N: Nic>(&self, net: &Net<'a, N>, scope: Scope, qp: &Qp<'_, N>) -> Result<Landing> {
-        let (team, size) = (Team::of(net, scope), self.local.layout.size());
+        let (workers, size) = (Workers::of(net, scope), self.local.layout.size());
         let [local, remote] = self.wires(net, true)?;
         let packs = self.route != Route::Direct && !self.local.layout.is_contiguous();
         // What any thread has stored in the source comes before the others' loads and posts.
@@ -192,7 +193,7 @@ impl<'a> Strided<'a> {
         if packs {
             let to: BytesMut<'_> = self.staging(net, size)?;
             let from = Source::new(net, self.local.data, self.local.layout)?;
-            result = pack(team, to, &from, Piece::ALL).map(drop);
+            result = pack(workers, to, &from, Piece::ALL).map(drop);
             // Every thread's packed bytes come before any thread's post.
             scope.sync(net);
         }
@@ -201,7 +202,7 @@ impl<'a> Strided<'a> {
             remote.staged(self.route == Route::Staged, self.remote_staging, 0),
         ];
         if result.is_ok() {
-            result = post_runs(team, qp, wires, size, |from, to| Request::write(to, from));
+            result = post_runs(workers, qp, wires, size, |from, to| Request::write(to, from));
         }
         let flushed = qp.flush();
         // Every thread's posts come before any thread's signal.
@@ -213,7 +214,7 @@ impl<'a> Strided<'a> {
     /// peer's kernel takes no part.
     #[inline(always)]
     pub fn get<N: Nic>(&self, net: &Net<'a, N>, scope: Scope, qp: &Qp<'_, N>) -> Result<()> {
-        let (team, theirs) = (Team::of(net, scope), self.remote.layout.0);
+        let (workers, theirs) = (Workers::of(net, scope), self.remote.layout.0);
         let [local, remote] = self.wires(net, false)?;
         let (stages, whole) = (self.route != Route::Direct, self.route == Route::Staged);
         let len = if whole { span(self.remote.layout) } else { theirs.size };
@@ -224,7 +225,7 @@ impl<'a> Strided<'a> {
         ];
         // Every thread's earlier use of the target and of the staged bytes comes before the reads.
         scope.sync(net);
-        let posted = post_runs(team, qp, wires, len, Request::read);
+        let posted = post_runs(workers, qp, wires, len, Request::read);
         // A quiet covers the posts that have returned, so those of all threads come first.
         scope.sync(net);
         let mut result = posted.and(qp.quiet());
@@ -241,7 +242,7 @@ impl<'a> Strided<'a> {
             let from = Source { bytes, map: Map::unchecked(&layout, remote.map.table) };
             let to = Target::new(net, self.local.data, self.local.layout)?;
             if result.is_ok() {
-                result = copy(team, &to, &from, Piece::ALL).map(drop);
+                result = copy(workers, &to, &from, Piece::ALL).map(drop);
             }
             // Every thread's part of the target comes before any thread's use of it.
             scope.sync(net);

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::view::End;
-use super::{Bytes, BytesMut, Combine, Element, Op, Source, Target, Team, lanes};
+use super::{Bytes, BytesMut, Combine, Element, Op, Source, Target, Workers, lanes};
 use crate::{Refusal, Result};
 
 /// The part of a layout's packed bytes that one call moves.
@@ -45,7 +45,7 @@ impl Piece {
 /// `to` may be written.
 #[inline(always)]
 unsafe fn transfer(
-    team: Team,
+    workers: Workers,
     to: End<'_>,
     from: End<'_>,
     len: u64,
@@ -56,15 +56,15 @@ unsafe fn transfer(
     }
     let combine = combine.filter(|combine| combine.op != Op::Replace);
     #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
-    if !team.in_waves {
-        let mine = team.share(len);
+    if !workers.in_waves {
+        let mine = workers.share(len);
         let (to, from) = (to.skip(mine.start), from.skip(mine.start));
         // SAFETY: the caller's promise.
         unsafe { super::cpu::transfer(&to, &from, mine.end - mine.start, combine) }?;
         return Ok(len);
     }
     // SAFETY: the caller's promise.
-    unsafe { lanes::transfer(team, &to, &from, len, combine) }.map(|()| len)
+    unsafe { lanes::transfer(workers, &to, &from, len, combine) }.map(|()| len)
 }
 
 #[inline(always)]
@@ -79,29 +79,29 @@ fn same_size(to: &Target<'_>, from: &Source<'_>) -> Result<()> {
 /// Packs a piece of `from` into the start of `to`, as far as that has room, and returns the bytes
 /// done.
 #[inline(always)]
-pub fn pack(team: Team, to: BytesMut<'_>, from: &Source<'_>, piece: Piece) -> Result<u64> {
+pub fn pack(workers: Workers, to: BytesMut<'_>, from: &Source<'_>, piece: Piece) -> Result<u64> {
     let len = piece.len(from.layout().size())?.min(to.len);
     // SAFETY: the type of `to`.
-    unsafe { transfer(team, to.end(), from.end(piece.offset), len, None) }
+    unsafe { transfer(workers, to.end(), from.end(piece.offset), len, None) }
 }
 
 /// Unpacks the start of `from`, as far as that goes, into a piece of `to`, and returns the bytes
 /// done.
 #[inline(always)]
-pub fn unpack(team: Team, to: &Target<'_>, from: Bytes<'_>, piece: Piece) -> Result<u64> {
+pub fn unpack(workers: Workers, to: &Target<'_>, from: Bytes<'_>, piece: Piece) -> Result<u64> {
     let len = piece.len(to.layout().size())?.min(from.len);
     // SAFETY: the type of `to`.
-    unsafe { transfer(team, to.end(piece.offset), from.end(), len, None) }
+    unsafe { transfer(workers, to.end(piece.offset), from.end(), len, None) }
 }
 
 /// Copies a piece of `from` to the same piece of `to`, and returns the bytes done. The layouts
 /// must be of one size.
 #[inline(always)]
-pub fn copy(team: Team, to: &Target<'_>, from: &Source<'_>, piece: Piece) -> Result<u64> {
+pub fn copy(workers: Workers, to: &Target<'_>, from: &Source<'_>, piece: Piece) -> Result<u64> {
     same_size(to, from)?;
     let len = piece.len(to.layout().size())?;
     // SAFETY: the type of `to`.
-    unsafe { transfer(team, to.end(piece.offset), from.end(piece.offset), len, None) }
+    unsafe { transfer(workers, to.end(piece.offset), from.end(piece.offset), len, None) }
 }
 
 /// Accumulates a piece of `from` into the same piece of `to`, and returns the bytes done.
@@ -110,7 +110,7 @@ pub fn copy(team: Team, to: &Target<'_>, from: &Source<'_>, piece: Piece) -> Res
 /// element, and ends after the last whole one within its limit. No access is atomic.
 #[inline(always)]
 pub fn accumulate(
-    team: Team,
+    workers: Workers,
     op: Op,
     to: &Target<'_>,
     from: &Source<'_>,
@@ -119,13 +119,13 @@ pub fn accumulate(
     let (len, combine) = piece.elements(op, to, from.layout().element())?;
     same_size(to, from)?;
     // SAFETY: the type of `to`.
-    unsafe { transfer(team, to.end(piece.offset), from.end(piece.offset), len, Some(combine)) }
+    unsafe { transfer(workers, to.end(piece.offset), from.end(piece.offset), len, Some(combine)) }
 }
 
 /// [`accumulate`] from packed elements of type `element`. `from` holds exactly those of the piece.
 #[inline(always)]
 pub fn accumulate_packed(
-    team: Team,
+    workers: Workers,
     op: Op,
     to: &Target<'_>,
     from: Bytes<'_>,
@@ -137,5 +137,5 @@ pub fn accumulate_packed(
         return Err(Refusal::SizesDiffer.into());
     }
     // SAFETY: the type of `to`.
-    unsafe { transfer(team, to.end(piece.offset), from.end(), len, Some(combine)) }
+    unsafe { transfer(workers, to.end(piece.offset), from.end(), len, Some(combine)) }
 }

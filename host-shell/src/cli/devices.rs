@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use wavebell::discover::{Broken, GpuDevice, Limits, Machine, NicDevice, PciPlace, Port};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  wavebell devices --json")]
 pub struct Arguments {
     /// Print JSON, one object for each device
     #[arg(long)]
@@ -74,7 +75,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let nics =
         machine.nics.iter().map(Device::Nic).chain(machine.broken.iter().map(Device::Broken));
     for device in nics.chain(machine.gpus.iter().map(Device::Gpu)) {
-        print(if arguments.json { serde_json::json!(device).to_string() } else { device.text() })?;
+        print(if arguments.json { super::json::line(device) } else { device.text() })?;
     }
     if machine.nics.is_empty() {
         note("no RDMA device: jobs use the soft NIC");

@@ -6,6 +6,7 @@ use wavebell::discover::Machine;
 use wavebell::discover::doctor::{Finding, Level, examine};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  wavebell doctor")]
 pub struct Arguments {
     /// Print JSON, one object for each finding
     #[arg(long)]
@@ -21,7 +22,7 @@ fn text(Finding { check, level, detail, fix }: &Finding) -> String {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let findings = examine(&Machine::here().queried())?;
     for finding in &findings {
-        print(if arguments.json { serde_json::json!(finding).to_string() } else { text(finding) })?;
+        print(if arguments.json { super::json::line(finding) } else { text(finding) })?;
     }
     let stopped = findings.iter().any(|finding| finding.level == Level::Problem);
     Ok(if stopped { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -227,11 +227,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
     while let Some((number, line)) = lines.next()? {
         if !line.trim().is_empty() {
-            print(encode(line.trim()).unwrap_or_else(|flaw| {
+            print(super::json::line(encode(line.trim()).unwrap_or_else(|flaw| {
                 note(format_args!("error: {}, line {number}: {flaw}", lines.name()));
                 status = ExitCode::from(2);
                 json!({"line": number, "error": flaw})
-            }))?;
+            })))?;
         }
     }
     Ok(status)

@@ -120,7 +120,7 @@ impl Arguments {
                 "checked by all ranks: in every direction, the neighbour's neighbour is the rank itself",
             );
         }
-        if self.json { grid.json_lines().try_for_each(print) } else { print(grid) }
+        if self.json { grid.json().map(super::json::line).try_for_each(print) } else { print(grid) }
     }
 }
 

@@ -8,6 +8,7 @@ mod devices;
 mod doctor;
 mod encode;
 mod grid;
+mod json;
 mod launch;
 mod launch_size;
 mod new;
@@ -25,7 +26,7 @@ use std::process::ExitCode;
 ///
 /// Exit status: 0 done and verified, 1 failed, 2 bad usage or input.
 #[derive(Parser)]
-#[command(name = "wavebell", version)]
+#[command(name = "wavebell", version, after_help = "Example:\n  wavebell run allgather --ranks 4")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -77,4 +78,27 @@ fn dispatch(command: Command) -> Result<ExitCode> {
 
 pub fn main() -> ExitCode {
     dispatch(Cli::parse().command).unwrap_or_else(Problem::report)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::CommandFactory;
+
+    fn check_examples(command: &clap::Command, path: &str) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let (_, example) = help.split_once("Example:").unwrap_or_else(|| panic!("{path} has none"));
+        let start = example.find(path).unwrap_or_else(|| panic!("{example} is not of {path}"));
+        let words = example[start..].trim_end_matches(')').split(' ');
+        let parsed = Cli::try_parse_from(words.take_while(|&word| word != "&&"));
+        parsed.unwrap_or_else(|error| panic!("{example}: {error}"));
+        for below in command.get_subcommands() {
+            check_examples(below, &format!("{path} {}", below.get_name()));
+        }
+    }
+
+    #[test]
+    fn every_help_has_an_example_that_parses() {
+        check_examples(&Cli::command(), "wavebell");
+    }
 }

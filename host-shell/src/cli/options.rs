@@ -67,7 +67,7 @@ pub struct JobOptions {
     #[arg(long, value_name = "N", value_parser = number::<u32>)]
     pub ranks: Option<u32>,
     /// The NIC family. The default is that of this machine's NICs, or else mlx5
-    #[arg(long, default_value_t = wavebell::discover::local_family().unwrap_or_default(), value_parser = family())]
+    #[arg(long, default_value_t = Config::default().nic, value_parser = family())]
     pub nic: Family,
     /// How requests travel: `auto` takes direct, else proxy, else soft
     #[arg(long, default_value = "auto")]

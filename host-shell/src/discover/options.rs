@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 pub struct LinkOptions {
     /// The devices to choose among, as in `mlx5_0`. `WAVEBELL_DEVICE` separates them by commas.
     pub devices: Vec<String>,
-    /// From 1; `WAVEBELL_PORT`. By default it is the first that is active.
+    /// From 1; `WAVEBELL_DEVICE_PORT`. By default it is the first that is active.
     pub port: Option<u8>,
     /// `WAVEBELL_GID_INDEX`. On InfiniBand, setting it adds a global route header to packets.
     pub gid_index: Option<u8>,
@@ -49,7 +49,7 @@ impl LinkOptions {
         let split = |list: String| list.split(',').map(|name| name.trim().into()).collect();
         Ok(Self {
             devices: named.map_or_else(|| self.devices.clone(), split),
-            port: setting(self.port, ["port", "WAVEBELL_PORT"], 1..=255)?,
+            port: setting(self.port, ["port", "WAVEBELL_DEVICE_PORT"], 1..=255)?,
             gid_index: setting(self.gid_index, ["gid-index", "WAVEBELL_GID_INDEX"], 0..=255)?,
             service_level: setting(
                 self.service_level,

@@ -68,12 +68,11 @@ impl Buffer {
         self.memory.read(self.check(offset, size_of_val(items))?, bytemuck::cast_slice_mut(items))
     }
 
-    /// A copy of all the whole `T`s in it. It is empty if the buffer is on a GPU that has been
-    /// lost, which [`Self::read`] would report.
-    pub fn to_vec<T: Pod>(&self) -> Vec<T> {
+    /// A copy of all the whole `T`s in it.
+    pub fn to_vec<T: Pod>(&self) -> Result<Vec<T>> {
         let mut items =
             vec![T::zeroed(); self.memory.len().checked_div(size_of::<T>()).unwrap_or(0)];
-        self.read(0, &mut items).map(|()| items).unwrap_or_default()
+        self.read(0, &mut items).map(|()| items)
     }
 }
 

@@ -84,7 +84,7 @@ fn peers(job: &Job, config: &Config) -> Result<Vec<Rank>> {
 impl Fabric {
     /// Makes this rank's queue pairs and connects them, together with all ranks.
     pub fn connect(job: impl Into<Arc<Job>>, gpu: &Gpu, config: &Config) -> Result<Self> {
-        let job = job.into();
+        let (job, config) = (job.into(), &config.resolved()?);
         config.check(job.size())?;
         agree(&job, &config.common())?;
         let peers = peers(&job, config)?;

@@ -1,6 +1,6 @@
 //! Copy, pack, unpack and accumulate from the host, in any mix of host and GPU memory.
 
-use super::{Flat, LayoutError, Op, Piece, Store, Team};
+use super::{Flat, LayoutError, Op, Piece, Store, Workers};
 use crate::gpu::{DeviceMemory, Dispatch};
 use crate::{Error, Family, Gpu, GpuKind, Kernel, Result, Shape};
 use bytemuck::Zeroable;
@@ -131,7 +131,7 @@ impl Transfer {
         if let Some((to, from)) = self.to.on_host().zip(self.from.on_host()) {
             let [to_table, from_table] =
                 [&self.to, &self.from].map(|end| bytemuck::cast_slice::<_, u8>(end.table()).into());
-            return Ok(args.apply(Team::ALONE, to, [from, to_table, from_table])?);
+            return Ok(args.apply(Workers::ALONE, to, [from, to_table, from_table])?);
         }
         if !self.to.store.memory().is_beside(self.from.store.memory()) {
             return Err(Error::setting("store", "the source and the target are of different GPUs"));

@@ -51,7 +51,7 @@ impl Arguments {
             fabric.job().broadcast(Rank(0), &mut seconds)?;
             Ok(f64::from_ne_bytes(seconds))
         })?;
-        if me.0 < 2 && buffers[1].to_vec::<u8>() != message {
+        if me.0 < 2 && buffers[1].to_vec::<u8>()? != message {
             return Err(Problem::failed(format_args!("the {size}-byte message arrived wrong")));
         }
         buffers.into_iter().try_for_each(|buffer| fabric.free(buffer))?;

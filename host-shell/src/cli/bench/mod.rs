@@ -23,26 +23,37 @@ use stream::Operation;
 #[command(after_help = "Example:\n  wavebell bench put-bw --nic bnxt --sizes 4K,1M")]
 pub enum Benchmark {
     /// Small puts a second, by waves, lanes and queue pairs
+    #[command(after_help = "Example:\n  wavebell bench put-rate --waves 1,4")]
     PutRate(sweep::Arguments),
     /// Bandwidth of puts by size, beside memcpy
+    #[command(after_help = "Example:\n  wavebell bench put-bw --sizes 4K,1M")]
     PutBw(sweep::Arguments),
     /// Bandwidth of gets by size, beside memcpy
+    #[command(after_help = "Example:\n  wavebell bench get-bw --sizes 4K,1M")]
     GetBw(sweep::Arguments),
     /// Fetch-adds a second, by waves, lanes and queue pairs
+    #[command(after_help = "Example:\n  wavebell bench atomic-rate --waves 1,4")]
     AtomicRate(sweep::Arguments),
     /// Half the round trip of a put with signal, by size
+    #[command(after_help = "Example:\n  wavebell bench latency --sizes 8,4K")]
     Latency(latency::Arguments),
     /// A put between two vectors by size of run, with a WQE for each run and staged
+    #[command(after_help = "Example:\n  wavebell bench strided --runs 256,4K")]
     Strided(strided::Arguments),
     /// The time, WQEs and doorbells of a step of `run halo`
+    #[command(after_help = "Example:\n  wavebell bench halo --grid 2x2x1x1")]
     Halo(super::run::halo::Arguments),
     /// The soft NIC's own cost: beside memcpy, over long runs, and beside idle queue pairs
+    #[command(after_help = "Example:\n  wavebell bench soft-nic --nic ionic")]
     SoftNic(soft_nic::Arguments),
     /// Dispatch and combine: times, bytes, WQEs and doorbells for each rank and round
+    #[command(after_help = "Example:\n  wavebell bench moe --ranks 4 --tokens 128")]
     Moe(moe::Arguments),
     /// A sum of f32 over all ranks, by size: times, bytes, WQEs and doorbells for each rank and call
+    #[command(after_help = "Example:\n  wavebell bench allreduce --ranks 4")]
     Allreduce(arrays::Arguments),
     /// Bandwidth of puts into peer memory, beside memcpy
+    #[command(after_help = "Example:\n  wavebell bench peer-copy --sizes 64M")]
     PeerCopy(arrays::Arguments),
 }
 

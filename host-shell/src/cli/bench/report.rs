@@ -107,7 +107,7 @@ impl Report {
         let line = |row| {
             let mut line = Map::from_iter([("bench".into(), self.name.into())]);
             line.extend::<Map<_, _>>(row);
-            Value::from(line).to_string()
+            crate::cli::json::line(line)
         };
         let last = summary.json(json!({"bench": self.name, "verified": true}));
         self.rows.iter().cloned().map(line).chain([last]).collect()

@@ -47,7 +47,7 @@ pub fn pattern(len: u64) -> Vec<u8> {
 
 /// The seconds from the first start to the last end in a buffer of such pairs.
 pub fn elapsed(fabric: &Fabric, times: &Buffer) -> f64 {
-    let times = times.to_vec::<[u64; 2]>();
+    let times = times.to_vec::<[u64; 2]>()?;
     let (start, end) = times
         .iter()
         .fold((u64::MAX, 0), |(first, last), [start, end]| (first.min(*start), last.max(*end)));
@@ -117,10 +117,10 @@ impl Point {
 
         let posted = fabric.job().sum(posted)?;
         let intact = match self.operation {
-            Operation::Get => me != Rank(0) || target.to_vec::<u8>() == expected,
+            Operation::Get => me != Rank(0) || target.to_vec::<u8>()? == expected,
             _ if me != peer => true,
-            Operation::Add => target.to_vec::<u64>().iter().sum::<u64>() == posted,
-            Operation::Put | Operation::OwnedPut => target.to_vec::<u8>() == expected,
+            Operation::Add => target.to_vec::<u64>()?.iter().sum::<u64>() == posted,
+            Operation::Put | Operation::OwnedPut => target.to_vec::<u8>()? == expected,
         };
         if !intact {
             return Err(Problem::failed(format_args!(

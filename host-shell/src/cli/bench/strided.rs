@@ -71,7 +71,7 @@ impl Arguments {
                 fabric.job().broadcast(Rank(0), &mut seconds)?;
                 Ok(f64::from_ne_bytes(seconds))
             })?;
-            if buffers[0].to_vec::<u8>() != expected {
+            if buffers[0].to_vec::<u8>()? != expected {
                 return Err(Problem::failed(format_args!("runs of {run} bytes arrived wrong")));
             }
             Ok(1e6 * samples.median())

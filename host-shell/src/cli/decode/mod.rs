@@ -95,7 +95,7 @@ impl Decoder<'_> {
             };
             self.count = self.count.wrapping_add(1);
             print(if as_json {
-                json.to_string()
+                super::json::line(json)
             } else {
                 format!("{nic} record {} (line {line}): {text}", self.count)
             })?;

@@ -95,7 +95,7 @@ impl Arguments {
         progress.begin("exchanging", expected.sum());
         let ((blocks, threads), start) = (blocks_and_threads(fabric.gpu()), Instant::now());
         let running = fabric.start(AllGather, Shape::new(blocks, threads), args)?;
-        watch(running, || progress.reach(signals.to_vec::<u64>().iter().sum()))?;
+        watch(running, || progress.reach(signals.to_vec::<u64>().iter().flatten().sum()))?;
         Ok(start.elapsed())
     }
 }

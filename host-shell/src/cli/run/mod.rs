@@ -14,6 +14,7 @@ use clap::Subcommand;
 use std::process::ExitCode;
 
 #[derive(Subcommand)]
+#[command(after_help = "Example:\n  wavebell run allgather --ranks 4")]
 pub enum Example {
     /// Each rank reads its share of a file, and kernels exchange the shares
     #[command(

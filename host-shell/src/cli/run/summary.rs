@@ -71,7 +71,7 @@ impl Summary {
             #[serde(flatten)]
             summary: &'a Summary,
         }
-        serde_json::json!(Line { results, summary: self }).to_string()
+        crate::cli::json::line(Line { results, summary: self })
     }
 }
 

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use std::fmt;
 
 impl Grid {
-    /// The map as JSON lines: one object for each rank, and a last one for the whole grid.
-    pub fn json_lines(&self) -> impl Iterator<Item = String> {
+    /// The map for the command: one object for each rank, and a last one for the whole grid.
+    #[doc(hidden)]
+    pub fn json(&self) -> impl Iterator<Item = Value> {
         let describe = |rank: Rank| {
             let neighbour = |direction| {
                 let route = self
@@ -33,7 +34,7 @@ impl Grid {
             "surface": self.surface(),
             "plain_surface": self.plain_surface(),
         });
-        self.all_ranks().map(describe).chain([summary]).map(|line| line.to_string())
+        self.all_ranks().map(describe).chain([summary])
     }
 
     fn row(&self, rank: Rank) -> Vec<String> {

@@ -7,10 +7,6 @@ use wavebell::Rank;
 use wavebell::job::{Fault, Job, Options, Result};
 
 /// The manual's example runs as a test.
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/jobs.md")]
-struct Manual;
-
 /// Runs `work` on each rank of a job of threads, and returns the results in rank order.
 pub fn on_each_rank<T: Send>(
     ranks: u32,

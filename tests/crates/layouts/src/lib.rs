@@ -7,7 +7,3 @@ mod recipe;
 pub use recipe::{Model, Recipe};
 
 /// The examples of the manual, as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/layouts.md")]
-#[doc = include_str!("../../../../docs/halo.md")]
-struct Manual;

@@ -1,7 +1,7 @@
 //! wavebell beside MPI on seeded random nested datatypes. MPI starts once in a process and sets
 //! environment variables, so this is a program of its own with one test.
 
-use wavebell::layout::{self, Element, Op, Piece, Team};
+use wavebell::layout::{self, Element, Op, Piece, Workers};
 use wavebell_layout_tests::mpi::Mpi;
 use wavebell_layout_tests::random::{Case, values};
 use wavebell_test_support::{noise, skip};
@@ -24,7 +24,7 @@ fn packs_as(mpi: &Mpi, name: &str) {
         }
         compared += 1;
         let from = case.flat.source(&buffer).unwrap();
-        layout::pack(Team::ALONE, ours.as_mut_slice().into(), &from, Piece::ALL).unwrap();
+        layout::pack(Workers::ALONE, ours.as_mut_slice().into(), &from, Piece::ALL).unwrap();
         let agrees = expected == case.gather(&buffer);
         assert!(
             ours == expected,
@@ -53,7 +53,7 @@ fn accumulates_as(mpi: &Mpi) {
         theirs.unpack(&mut expected, &packed);
 
         let (to, from) = (case.flat.target(&mut ours).unwrap(), source.as_slice().into());
-        layout::accumulate_packed(Team::ALONE, op, &to, from, element, Piece::ALL).unwrap();
+        layout::accumulate_packed(Workers::ALONE, op, &to, from, element, Piece::ALL).unwrap();
         assert!(ours == expected, "{op} of {element}, seed {seed}: {:?}", case.recipe);
     }
 }

@@ -1,7 +1,7 @@
 //! Any value as a layout, and any words as its table: a call ends, and stays within its buffers.
 
 use fastrand::Rng;
-use wavebell::layout::{Element, Layout, Op, Piece, Team};
+use wavebell::layout::{Element, Layout, Op, Piece, Workers};
 use wavebell::{Config, Gpu, Net, Nic, Region, Scope, Shape, kernel};
 use wavebell_core::layout::{self, Bytes, BytesMut, Source, Target};
 use wavebell_layout_tests::random::Case;
@@ -55,18 +55,18 @@ fn forgeries() -> Vec<Forgery> {
 }
 
 /// Tries every call, and counts those that went through.
-fn attempt(team: Team, forgery: &Forgery, to: BytesMut<'_>, from: Bytes<'_>) -> u64 {
+fn attempt(workers: Workers, forgery: &Forgery, to: BytesMut<'_>, from: Bytes<'_>) -> u64 {
     let (table, piece) =
         (bytemuck::bytes_of(&forgery.table).into(), Piece { offset: forgery.offset, limit: !0 });
     let source = Source::with_table(from, &forgery.layout, table);
     let target = Target::with_table(to, &forgery.layout, table);
     let both = target.and_then(|target| Ok((target, source?)));
     let results = [
-        source.and_then(|source| layout::pack(team, to, &source, piece)),
-        target.and_then(|target| layout::unpack(team, &target, from, piece)),
-        both.and_then(|(target, source)| layout::copy(team, &target, &source, piece)),
+        source.and_then(|source| layout::pack(workers, to, &source, piece)),
+        target.and_then(|target| layout::unpack(workers, &target, from, piece)),
+        both.and_then(|(target, source)| layout::copy(workers, &target, &source, piece)),
         both.and_then(|(target, source)| {
-            layout::accumulate(team, Op::BitOr, &target, &source, piece)
+            layout::accumulate(workers, Op::BitOr, &target, &source, piece)
         }),
     ];
     results.iter().flatten().count() as u64
@@ -79,9 +79,9 @@ fn attempt_all<N: Nic>(net: Net<'_, N>, passed: Region) -> wavebell_core::Result
     from[inner.clone()].fill(1);
     let mut count = 0;
     for (index, forgery) in FORGERIES.iter().enumerate() {
-        let (mut to, team) = (clean.clone(), Team::of(&net, Scope::Block));
+        let (mut to, workers) = (clean.clone(), Workers::of(&net, Scope::Block));
         count +=
-            attempt(team, forgery, (&mut to[inner.clone()]).into(), from[inner.clone()].into());
+            attempt(workers, forgery, (&mut to[inner.clone()]).into(), from[inner.clone()].into());
         assert!(!to.contains(&SECRET), "forgery {index} read outside");
         to[inner.clone()].fill(0);
         assert!(to == clean, "forgery {index} wrote outside");
@@ -100,7 +100,7 @@ fn a_forged_layout_reaches_no_byte_outside_its_buffers() {
         let passed = wavebell::run_threads(1, &gpu, &Config::default(), |fabric| {
             let passed = fabric.alloc(8)?;
             fabric.launch(AttemptAll, Shape::new(1, 1), passed.region())?;
-            Ok(passed.to_vec::<u64>()[0] as usize)
+            Ok(passed.to_vec::<u64>()?[0] as usize)
         });
         let passed = passed.unwrap()[0];
         assert!((CASES / 2..3 * CASES).contains(&passed), "{passed} calls went through");

@@ -47,7 +47,7 @@ fn ring(
     let sender = if puts { me + ranks - 1 } else { me + 1 } % ranks;
     let expected = to.scatter(&background, &from.gather(&noise(from.len, sender.into())));
     assert!(
-        buffers[0].to_vec::<u8>() == expected,
+        buffers[0].to_vec::<u8>().unwrap() == expected,
         "{puts} {route:?} {scope:?} {:?} {:?}",
         to.recipe,
         from.recipe

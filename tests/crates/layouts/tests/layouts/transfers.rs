@@ -4,7 +4,7 @@ use crate::interpreter;
 use fastrand::Rng;
 use half::{bf16, f16};
 use wavebell::layout::{
-    self, Datatype, Element, LayoutError, Op, Piece, Store, Stream, Team, Transfer,
+    self, Datatype, Element, LayoutError, Op, Piece, Store, Stream, Transfer, Workers,
 };
 use wavebell::{Error, Gpu};
 use wavebell_core::{ErrorKind, Refusal};
@@ -259,7 +259,7 @@ fn the_host_and_kernels_refuse_transfers_with_their_cause() {
         assert!(error.is_usage() && error.to_string().contains(cause), "{error}");
         let mut target = [0; 16];
         let (to, source) = (to.target(&mut target).unwrap(), source.source(&[1; 16]).unwrap());
-        let error = layout::accumulate(Team::ALONE, op, &to, &source, piece).unwrap_err();
+        let error = layout::accumulate(Workers::ALONE, op, &to, &source, piece).unwrap_err();
         assert_eq!((error.kind(), target), (ErrorKind::Refused(refusal), [0; 16]));
     }
     assert_eq!(contents(&to_store), [0; 16]);

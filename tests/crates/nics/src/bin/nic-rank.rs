@@ -38,7 +38,7 @@ fn work(fabric: &mut Fabric) -> wavebell::Result<TransportKind> {
     fabric.launch(Report, Shape::new(1, 1), word.region())?;
     fabric.job().barrier()?;
     let is_last = fabric.rank().0 + 1 == fabric.ranks();
-    assert_eq!(word.to_vec::<u64>(), [if is_last { fabric.ranks().into() } else { 0 }]);
+    assert_eq!(word.to_vec::<u64>().unwrap(), [if is_last { fabric.ranks().into() } else { 0 }]);
     Ok(fabric.transport())
 }
 

@@ -137,7 +137,10 @@ fn bad_settings_are_named_whether_flag_or_variable() {
         assert!(fail(run().env(name, "256"), 2).contains(name));
     }
     // A flag overrides its variable, so that is not read. Naming a NIC rules the soft one out.
-    assert!(fail(run().env("WAVEBELL_PORT", "x").args(["--port", "1"]), 1).contains("no real NIC"));
+    assert!(
+        fail(run().env("WAVEBELL_DEVICE_PORT", "x").args(["--port", "1"]), 1)
+            .contains("no real NIC")
+    );
 }
 
 #[test]

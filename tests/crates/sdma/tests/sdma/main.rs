@@ -64,7 +64,7 @@ fn copies_and_counts_reach_every_rank_through_a_ring_that_wraps() {
                 fabric.launch(Scatter, Shape::new(BLOCKS, threads), args)?;
             }
             fabric.job().barrier()?;
-            Ok((target.to_vec::<[u8; CELL as usize]>(), words.to_vec::<u64>()[0]))
+            Ok((target.to_vec::<[u8; CELL as usize]>()?, words.to_vec::<u64>()?[0]))
         });
         for (rank, (cells, count)) in (0..).zip(results.unwrap()) {
             let mut expected_count = 0;
@@ -94,7 +94,7 @@ fn round_trips(
         let (args, target, _) = buffers(fabric, threads, 20)?;
         fabric.open_sdma(engine, 128)?;
         fabric.launch(RoundTrip, Shape::new(BLOCKS, threads), args)?;
-        Ok(target.to_vec())
+        target.to_vec()
     })
 }
 
@@ -176,7 +176,7 @@ fn a_wrong_call_is_refused_in_its_lane_and_the_queue_goes_on() {
                 words.write(0, &[0_u64, 7])?;
                 let error = refusal(fabric, case);
                 assert!(error.contains(named), "{gpu:?}, case {case}: {error}");
-                assert_eq!(words.to_vec::<u64>(), [7, 7], "{gpu:?}, case {case}");
+                assert_eq!(words.to_vec::<u64>()?, [7, 7], "{gpu:?}, case {case}");
             }
             Ok(())
         });

@@ -53,7 +53,7 @@ fn every_independent_block_runs_once_with_its_own_barrier() {
         let words = run_threads(1, &gpu, &Config::default(), |fabric| {
             let words = fabric.alloc(8 * 50 * 6)?;
             fabric.launch(AddUp, Shape::new(50, 6).independent(), words.region())?;
-            Ok(words.to_vec::<u64>())
+            words.to_vec::<u64>()
         });
         assert!(
             words.unwrap()[0].iter().step_by(6).copied().eq((0..50).map(|block| 36 * block + 15))

@@ -117,9 +117,11 @@ fn the_nic_checks_keys_bounds_and_rights() {
             }
             me.barrier();
             assert!(
-                kept.iter()
-                    .chain([&me.target])
-                    .all(|buffer| buffer.to_vec::<u64>().iter().all(|&word| word == 0))
+                kept.iter().chain([&me.target]).all(|buffer| buffer
+                    .to_vec::<u64>()
+                    .unwrap()
+                    .iter()
+                    .all(|&word| word == 0))
             );
         });
     });

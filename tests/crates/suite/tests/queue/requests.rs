@@ -23,7 +23,8 @@ fn writes_and_reads_move_exactly_their_bytes() {
                 me.expect(peer, at, len);
                 me.expect(peer, at + LEN / 2, len);
             }
-            let written = me.target.to_vec::<u8>().iter().filter(|&&byte| byte != 0).count();
+            let written =
+                me.target.to_vec::<u8>().unwrap().iter().filter(|&&byte| byte != 0).count();
             assert!(written as u64 <= 2 * sizes.iter().sum::<u64>());
         });
     });
@@ -45,7 +46,8 @@ fn inline_writes_of_every_length_arrive_and_a_longer_one_is_refused() {
                 played.kinds(0)[most as usize + 1..],
                 [Some(ErrorKind::Refused(Refusal::TooLong)), None]
             );
-            for (len, bytes) in me.target.to_vec::<[u8; 64]>()[..=most as usize].iter().enumerate()
+            for (len, bytes) in
+                me.target.to_vec::<[u8; 64]>().unwrap()[..=most as usize].iter().enumerate()
             {
                 let expected = (0..64).map(|i| if i < len { i as u8 % 8 + 1 } else { 0 });
                 assert!(bytes.iter().copied().eq(expected), "{len}: {bytes:?}");
@@ -170,7 +172,7 @@ fn empty_requests_move_nothing_and_their_signals_arrive() {
             let script =
                 vec![empty(Verb::WRITE), empty(Verb::READ), signal, wait, step(Call::QUIET, peer)];
             assert_eq!(me.play([script]).ok()[0][3].value, 7);
-            assert!(me.target.to_vec::<u64>()[1..].iter().all(|&word| word == 0));
+            assert!(me.target.to_vec::<u64>().unwrap()[1..].iter().all(|&word| word == 0));
         });
     });
 }

@@ -9,7 +9,7 @@ use cases::Case;
 use rustix::time::{ClockId, clock_gettime};
 use std::hint::black_box;
 use std::process::ExitCode;
-use wavebell::layout::{self, Piece, Team};
+use wavebell::layout::{self, Piece, Workers};
 use wavebell_layout_tests::mpi::Mpi;
 
 const SIZES: [(&str, usize); 3] =
@@ -55,7 +55,7 @@ fn measure(case: &Case, peers: &[Mpi; 2]) -> [[f64; 4]; 2] {
     fastrand::fill(&mut laid);
     let pack = |laid: &mut [u8], packed: &mut [u8]| {
         let from = flat.source(laid).expect("it fits");
-        layout::pack(Team::ALONE, packed.into(), &from, Piece::ALL).expect("it packs");
+        layout::pack(Workers::ALONE, packed.into(), &from, Piece::ALL).expect("it packs");
     };
     let packing: [Contender<'_>; 4] = [
         &pack,
@@ -67,7 +67,7 @@ fn measure(case: &Case, peers: &[Mpi; 2]) -> [[f64; 4]; 2] {
     fastrand::fill(&mut packed);
     let unpack = |laid: &mut [u8], packed: &mut [u8]| {
         let to = flat.target(laid).expect("it fits");
-        layout::unpack(Team::ALONE, &to, (&*packed).into(), Piece::ALL).expect("it unpacks");
+        layout::unpack(Workers::ALONE, &to, (&*packed).into(), Piece::ALL).expect("it unpacks");
     };
     let unpacking: [Contender<'_>; 4] = [
         &unpack,

@@ -5,10 +5,10 @@ use core::ops::Range;
 
 /// The threads that make one call together, with the same arguments, and share its work.
 ///
-/// Copies, packs and accumulations do not wait for the other members. Synchronise the team before
-/// one member uses what the call has written.
+/// Copies, packs and accumulations do not wait for the other members. Synchronise them before one
+/// member uses what the call has written.
 #[derive(Clone, Copy, Debug)]
-pub struct Team {
+pub struct Workers {
     pub(super) member: u32,
     pub(super) members: u32,
     /// Whether neighbouring members run side by side, and so should touch neighbouring bytes.
@@ -16,7 +16,7 @@ pub struct Team {
     pub(super) in_waves: bool,
 }
 
-impl Team {
+impl Workers {
     /// The caller by itself, in a kernel or on the host.
     pub const ALONE: Self = Self { member: 0, members: 1, in_waves: false };
 
