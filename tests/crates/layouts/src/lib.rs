@@ -5,5 +5,3 @@ pub mod random;
 mod recipe;
 
 pub use recipe::{Model, Recipe};
-
-/// The examples of the manual, as tests.

@@ -18,7 +18,7 @@ impl Setup {
         let in_block = match scope {
             Scope::Thread => self.threads,
             Scope::Wave => self.threads.div_ceil(self.gpu.wave_width()),
-            Scope::Block => 1,
+            _ => 1,
         };
         (self.blocks * in_block).into()
     }

@@ -61,6 +61,27 @@ fn every_independent_block_runs_once_with_its_own_barrier() {
     }
 }
 
+/// Doubles the word and adds a number, so that the result shows the order of the launches.
+fn fold<N: Nic>(net: Net<N>, [region, number]: [u64; 2]) -> wavebell_core::Result<()> {
+    let word = net.memory(bytemuck::cast(region))?;
+    word.store(0, 2 * word.load::<u64>(0)? + number)
+}
+kernel!(Fold = fold([u64; 2]));
+
+#[test]
+fn pushed_launches_run_in_order() {
+    let words = run_threads(1, &Gpu::cpu(), &Config::default(), |fabric| {
+        let word = fabric.alloc(8)?;
+        let args = |number| [bytemuck::cast(word.region()), number];
+        let mut running = fabric.start(Fold, Shape::new(1, 1), args(1))?;
+        [0, 1, 1]
+            .into_iter()
+            .try_for_each(|bit| running.push(Fold, Shape::new(1, 1), args(bit)))?;
+        running.wait().and_then(|()| word.to_vec::<u64>())
+    });
+    assert_eq!(words.unwrap(), [[0b1011]]);
+}
+
 fn panics<N: Nic>(net: Net<N>, _: u8) -> wavebell_core::Result<()> {
     assert!(net.thread() != 5, "thread five");
     net.sync_block();
