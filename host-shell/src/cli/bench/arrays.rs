@@ -70,7 +70,7 @@ impl Arrays<'_> {
         let (mut copy, mut ratios) = (if compares { mine.clone() } else { Vec::new() }, Vec::new());
         let (calls, samples) = repeats.measure(|calls| {
             run(fabric, calls)?;
-            let (seconds, start) = (elapsed(fabric, &times), Instant::now());
+            let (seconds, start) = (elapsed(fabric, &times)?, Instant::now());
             if compares {
                 (0..calls).for_each(|_| black_box(&mut copy).copy_from_slice(&mine));
                 ratios.push(start.elapsed().as_secs_f64() / seconds);

@@ -46,12 +46,12 @@ pub fn pattern(len: u64) -> Vec<u8> {
 }
 
 /// The seconds from the first start to the last end in a buffer of such pairs.
-pub fn elapsed(fabric: &Fabric, times: &Buffer) -> f64 {
+pub fn elapsed(fabric: &Fabric, times: &Buffer) -> Result<f64> {
     let times = times.to_vec::<[u64; 2]>()?;
     let (start, end) = times
         .iter()
         .fold((u64::MAX, 0), |(first, last), [start, end]| (first.min(*start), last.max(*end)));
-    end.saturating_sub(start).max(1) as f64 / fabric.gpu().clock_rate() as f64
+    Ok(end.saturating_sub(start).max(1) as f64 / fabric.gpu().clock_rate() as f64)
 }
 
 impl Point {
@@ -105,7 +105,7 @@ impl Point {
                 };
                 self.launch(fabric, args)?;
                 posted += u64::from(requests) * u64::from(posters);
-                Ok(elapsed(fabric, &times))
+                elapsed(fabric, &times)
             })?;
             let requests = u64::from(count) * u64::from(posters);
             measured = Some(Measured {

@@ -60,7 +60,7 @@ fn the_all_gather_is_exact() {
             batch: 2000,
         };
         fabric.launch(AllGather, Shape::new(1, 2), args).unwrap();
-        assert!(data.to_vec::<u8>()? == (0..12).flat_map(share).collect::<Vec<_>>());
+        assert!(data.to_vec::<u8>().unwrap() == (0..12).flat_map(share).collect::<Vec<_>>());
         assert_both_nics_were_used(&fabric);
         fabric.close().unwrap();
     });
@@ -88,7 +88,7 @@ fn queues_to_the_grids_neighbours_alone_carry_every_direction() {
                         Greeting { word: word.region(), to: route.peer, from, qp: route.qp.into() },
                     )
                     .unwrap();
-                assert_eq!(word.to_vec::<u64>()?, [u64::from(from.0) + 1]);
+                assert_eq!(word.to_vec::<u64>().unwrap(), [u64::from(from.0) + 1]);
                 planned[route.nic as usize] += 1;
             }
             let word = fabric.alloc(8).unwrap();
