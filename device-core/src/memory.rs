@@ -58,7 +58,7 @@ impl Memory<'_> {
         self.len == 0
     }
 
-    /// The first byte, which is aligned to a page.
+    /// The first byte. It is aligned to a page, unless the memory is the user's own.
     #[inline(always)]
     pub fn as_ptr(&self) -> *mut u8 {
         arch::global_ptr(self.address)
@@ -71,7 +71,7 @@ impl Memory<'_> {
         if offset > self.len || self.len - offset < size {
             return Err(Refusal::OutOfBounds.into());
         }
-        if !offset.is_multiple_of(size) {
+        if !(self.address + offset).is_multiple_of(size) {
             return Err(Refusal::Misaligned.into());
         }
         Ok(self.address + offset)

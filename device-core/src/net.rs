@@ -52,6 +52,9 @@ impl Paths {
     pub const MIXED: Self = Self(1);
     /// All go through peer memory.
     pub const MEMORY: Self = Self(2);
+    /// Some buffer of a near peer is not mapped. So signals and atomics go through the queues,
+    /// where they cannot overtake a put to it, and the rest through peer memory where there is any.
+    pub const PARTIAL: Self = Self(3);
 }
 
 /// What each thread of a kernel is given: its place in the job and in the launch, and the way to

@@ -4,6 +4,8 @@ use crate::Family;
 use crate::transport::wire::{self, WqeBytes};
 use wavebell_core::raw::Side;
 
+pub use crate::fabric::platform_copy;
+
 /// The bytes of one entry of a send queue.
 pub fn entry_size(nic: Family) -> usize {
     wire::of(nic).entry_size(Side::Send)

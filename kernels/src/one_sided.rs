@@ -1,6 +1,5 @@
-//! The kernels of `wavebell bench allreduce` and `peer-copy`, and a probe of a one-sided put.
+//! The kernels of `wavebell bench allreduce` and `peer-copy`.
 
-use crate::probes::Probes;
 use bytemuck::{Pod, Zeroable};
 use wavebell_core::{Net, Nic, Rank, Region, Result, Scope, Sym, Team, kernel};
 
@@ -72,12 +71,3 @@ fn bench_peer_copy<N: Nic>(net: Net<'_, N>, work: Work) -> Result<()> {
     )
 }
 kernel!(pub PeerCopy = bench_peer_copy(Work));
-
-/// The probe of [`Put`](crate::probes::Put), with the bits of a [`Sym`] in `to` and in `from`.
-#[inline(always)]
-fn probe_one_sided_put<N: Nic>(net: Net<'_, N>, probes: Probes) -> Result<()> {
-    let probe = probes.mine(&net);
-    let (to, from): (Sym<u8>, Sym<u8>) = (bytemuck::cast(probe.to), bytemuck::cast(probe.from));
-    net.peer(probe.peer)?.on(probe.qp)?.put_nbi(to, from)
-}
-kernel!(pub OneSidedPut = probe_one_sided_put(Probes));

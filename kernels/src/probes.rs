@@ -7,7 +7,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use wavebell_core::{
-    Local, Net, Nic, Rank, Remote, Request, Result, Signal, WorkRing, global_ptr, kernel,
+    Local, Net, Nic, Rank, Remote, Request, Result, Signal, Sym, WorkRing, global_ptr, kernel,
 };
 
 /// What one thread of a probe does.
@@ -38,7 +38,7 @@ pub struct Probes(pub u64);
 
 impl Probes {
     #[inline(always)]
-    pub(crate) fn mine<N: Nic>(self, net: &Net<'_, N>) -> Probe {
+    fn mine<N: Nic>(self, net: &Net<'_, N>) -> Probe {
         let offset = net.thread() * size_of::<Probe>() as u32;
         // SAFETY: the array has an item for each thread, as `Probes` requires.
         let probe = unsafe { global_ptr::<Probe>(self.0 + u64::from(offset)).read() };
@@ -74,6 +74,15 @@ fn probe_put<N: Nic>(net: Net<'_, N>, probes: Probes) -> Result<()> {
     net.qp(probe.peer, probe.qp)?.put(probe.to, probe.from)
 }
 kernel!(pub Put = probe_put(Probes));
+
+/// It takes the bits of a [`Sym`] in `to` and in `from`.
+#[inline(always)]
+fn probe_one_sided_put<N: Nic>(net: Net<'_, N>, probes: Probes) -> Result<()> {
+    let probe = probes.mine(&net);
+    let (to, from): (Sym<u8>, Sym<u8>) = (bytemuck::cast(probe.to), bytemuck::cast(probe.from));
+    net.peer(probe.peer)?.on(probe.qp)?.put_nbi(to, from)
+}
+kernel!(pub OneSidedPut = probe_one_sided_put(Probes));
 
 #[inline(always)]
 fn probe_put_signal<N: Nic>(net: Net<'_, N>, probes: Probes) -> Result<()> {

@@ -100,7 +100,8 @@ impl<'k, N: Nic> Peer<'k, N> {
     /// The peer's `word`, if it may be changed in that way without the NIC.
     #[inline(always)]
     fn mapped_word(&self, word: Sym<u64>, atomically: bool) -> Result<Option<SystemWord>> {
-        if atomically && self.net.record.paths != Paths::MEMORY {
+        let paths = self.net.record.paths;
+        if paths == Paths::PARTIAL || atomically && paths != Paths::MEMORY {
             return Ok(None);
         }
         match self.view(word)? {

@@ -8,6 +8,7 @@ mod loan;
 mod peers;
 mod queues;
 mod regions;
+mod register;
 mod sdma;
 
 pub use buffer::{Access, Buffer};
@@ -15,6 +16,7 @@ pub use failure::Failure;
 pub use heap::{Heap, Held, MoeShape, Symmetric};
 pub use launch::Running;
 pub use loan::Loan;
+pub use peers::platform_copy;
 
 use crate::gpu::{DeviceMemory, Gpu, Memory};
 use crate::job::Job;
@@ -89,7 +91,7 @@ impl Fabric {
         agree(&job, &config.common())?;
         let peers = peers(&job, config)?;
         let transport = transport::connect(&job, gpu, config, &peers)?;
-        let peer_memory = PeerMemory::new(&job, gpu, config, &peers)?;
+        let peer_memory = PeerMemory::new(&job, gpu, config, &peers, &*transport)?;
         let sink = Arc::new(transport.alloc(gpu, 8)?);
         let sinks = transport.register(&job, SINK, &sink, Access::Full)?;
         let queues = Queues::new(gpu, config, &*transport, job.rank(), &sinks)?;
@@ -164,23 +166,23 @@ impl Fabric {
                 format!("a buffer has at most {MAX_BUFFER_BYTES} bytes"),
             ));
         }
-        let memory = match self.config.peer_memory {
-            true => Memory::on_host(&self.gpu, len as usize)?,
-            false => self.transport.alloc(&self.gpu, len as usize)?,
-        };
-        self.adopt(memory, access)
+        self.adopt(self.new_memory(len as usize), access)
     }
 
-    /// Registers `memory` as a buffer, together with all ranks.
-    fn adopt(&mut self, memory: Memory, access: Access) -> Result<Buffer> {
-        let (region, memory) = (self.regions.vacancy()?, Arc::new(memory));
+    /// Zeroed bytes where this rank's NICs and mapped peers can reach them.
+    fn new_memory(&self, len: usize) -> Result<Memory> {
+        let allocate = self.peer_memory.allocator();
+        allocate.map_or_else(|| self.transport.alloc(&self.gpu, len), |it| it(&self.gpu, len))
+    }
+
+    /// Registers `memory` as a buffer, together with all ranks, if all have theirs.
+    fn adopt(&mut self, memory: Result<Memory>, access: Access) -> Result<Buffer> {
+        let memory = Arc::new(transport::together(&self.job, memory)?);
+        let region = self.regions.vacancy()?;
         let mut records = self.transport.register(&self.job, region, &memory, access)?;
-        let shared = (access == Access::Full).then_some(&*memory);
-        let mapped = self.peer_memory.map(&self.job, &self.gpu, region, shared, &mut records);
+        let mapped = self.peer_memory.map(&self.job, region, &memory, access, &mut records);
         mapped.inspect_err(|_| self.transport.deregister(region))?;
         self.regions.set(region, Some((Arc::clone(&memory), records)));
-        // Nobody frees or leaves while another rank is still opening its memory.
-        self.job.barrier()?;
         Ok(Buffer { region, memory })
     }
 
@@ -191,18 +193,33 @@ impl Fabric {
         }
         self.transport.settle();
         agree(&self.job, &[("buffer", buffer.region.0)])?;
-        self.transport.deregister(buffer.region);
-        self.peer_memory.unmap(buffer.region);
-        self.regions.set(buffer.region, None);
-        Ok(())
+        self.release(&[buffer.region])
+    }
+
+    /// Lets go of all ranks' parts of `regions`, which no rank uses any more.
+    fn release(&mut self, regions: &[Region]) -> Result<()> {
+        for &region in regions {
+            self.transport.deregister(region);
+            self.peer_memory.unmap(region);
+        }
+        // A GPU's memory may not be freed while another process has it open.
+        let closed = self.job.barrier();
+        regions.iter().for_each(|&region| self.regions.set(region, None));
+        Ok(closed?)
+    }
+
+    /// Waits for all ranks, whose NICs have settled, and lets go of all buffers.
+    fn leave(&mut self) -> Result<()> {
+        self.job.barrier()?;
+        self.release(&self.regions.all().map(|(region, _)| region).collect::<Vec<_>>())
     }
 
     /// Waits until the NICs of all ranks have finished what has been rung, and disconnects. It
     /// returns the failure of a queue pair, if there is one, without waiting.
-    pub fn close(self) -> Result<()> {
+    pub fn close(mut self) -> Result<()> {
         match Failure::first(self.failures()?) {
             Some(failure) => Err(Box::new(failure).into()),
-            None => Ok(self.job.barrier()?),
+            None => self.leave(),
         }
     }
 }
@@ -236,8 +253,7 @@ pub fn run_threads<T: Send>(
         let mut fabric = Fabric::connect(job, gpu, config)?;
         let value = work(&mut fabric)?;
         fabric.transport.settle();
-        fabric.job.barrier()?;
-        Ok(value)
+        fabric.leave().map(|()| value)
     };
     let jobs = Job::threads(ranks, &crate::job::Options::default())?;
     let mut results: Vec<Result<T>> = std::thread::scope(|scope| {

@@ -1,80 +1,168 @@
 //! Peer memory: the buffers of a host's ranks, mapped for each other's kernels.
 
-use crate::gpu::{Gpu, MappedMemory, Memory};
+use super::{Access, Fabric, Symmetric};
+use crate::gpu::{Gpu, Memory, Offers};
 use crate::job::Job;
-use crate::transport::{Locator, SharedMemory};
-use crate::{Config, Error, GpuKind, Rank, Region, Result};
+use crate::transport::{Target, Transport, Turns, together};
+use crate::{Config, Error, GpuKind, Rank, Region, Result, TransportKind};
+use bytemuck::Pod;
 use std::collections::HashMap;
 use std::sync::Arc;
 use wavebell_core::raw::{Paths, RegionRecord};
 
+/// The near ranks' parts of a region.
+struct Mapping {
+    parts: Vec<(Rank, Arc<Memory>)>,
+    /// Whether on every rank all of them are mapped, and take atomics if `paths` says so.
+    whole: bool,
+}
+
 pub(super) struct PeerMemory {
+    /// While every mapping is whole.
     paths: Paths,
+    /// Whether new buffers are in the GPU's own memory.
+    on_device: bool,
     /// The ranks whose buffers are mapped here, which may include this one.
     near: Vec<Rank>,
-    mappings: HashMap<u64, Vec<MappedMemory>>,
+    mappings: HashMap<u64, Mapping>,
+    /// For the atomics of soft copy engines.
+    turns: Option<Arc<Turns>>,
+}
+
+fn everywhere(job: &Job, holds: bool) -> Result<bool> {
+    Ok(job.sum((!holds).into())? == 0)
 }
 
 impl PeerMemory {
     /// All ranks call this together. `peers` are those that this one is connected to.
-    pub fn new(job: &Job, gpu: &Gpu, config: &Config, peers: &[Rank]) -> Result<Self> {
-        let mut memory = Self { paths: Paths::QUEUES, near: Vec::new(), mappings: HashMap::new() };
-        if config.peer_memory {
-            memory.near.extend(peers.iter().filter(|&&peer| job.host_of(peer) == job.host()));
-            // A GPU's atomics need not be atomic with a NIC's. Nor are those of two NVIDIA GPUs on
-            // the host's memory. So if any rank's atomics must take a NIC, all do.
-            let needs_nic = memory.near.len() < peers.len() || gpu.kind() == GpuKind::Nvidia;
-            memory.paths =
-                if job.sum(needs_nic.into())? == 0 { Paths::MEMORY } else { Paths::MIXED };
+    pub fn new(
+        job: &Job,
+        gpu: &Gpu,
+        config: &Config,
+        peers: &[Rank],
+        transport: &dyn Transport,
+    ) -> Result<Self> {
+        let (near, mappings) = (Vec::new(), HashMap::new());
+        let mut this = Self { paths: Paths::QUEUES, on_device: false, near, mappings, turns: None };
+        if !config.peer_memory {
+            return Ok(this);
         }
-        Ok(memory)
+        let is_near = |rank: &Rank| job.host_of(*rank) == job.host();
+        this.near.extend(peers.iter().copied().filter(is_near));
+        let keeper = (0..job.size()).map(Rank).find(is_near).unwrap_or(job.rank());
+        this.turns = Some(Turns::new(job, keeper, config.timeout)?);
+
+        let soft = transport.kind() == TransportKind::Soft;
+        let word = if soft { Memory::on_device(gpu, 8) } else { transport.alloc(gpu, 8) };
+        let tried = this.try_out(job, word.ok().filter(|word| word.host().is_none()))?;
+        // A GPU's atomics need not be atomic with a NIC's. So if any rank's must take a NIC, all do.
+        let all_near = everywhere(job, this.near.len() == peers.len())?;
+        // The soft NIC is slow on a GPU's memory, which is therefore only for jobs that leave it idle.
+        let tried = tried.filter(|&atomics| !soft || all_near && atomics);
+        this.on_device = tried.is_some();
+        let atomics = everywhere(job, all_near && tried.unwrap_or(gpu.kind() != GpuKind::Nvidia))?;
+        this.paths = if atomics { Paths::MEMORY } else { Paths::MIXED };
+        Ok(this)
+    }
+
+    /// If every rank has a `word` on its GPU and can map those of the near ones: whether atomics
+    /// reach them all.
+    fn try_out(&self, job: &Job, word: Option<Memory>) -> Result<Option<bool>> {
+        let all_have_one = everywhere(job, word.is_some())?;
+        let Some(word) = word.filter(|_| all_have_one).map(Arc::new) else { return Ok(None) };
+        let (offers, gpu) = (Offers::exchange(job, &word)?, word.gpu());
+        let near = || self.near.iter().map(|&rank| offers.of(rank));
+        let mapped = everywhere(job, near().all(|offer| offer.map(gpu).is_ok()))?;
+        let atomics = everywhere(job, near().all(|offer| offer.takes_atomics_of(gpu)))?;
+        Ok(mapped.then_some(atomics))
     }
 
     pub fn paths(&self) -> Paths {
-        self.paths
+        if self.mappings.values().all(|mapping| mapping.whole) {
+            self.paths
+        } else {
+            Paths::PARTIAL
+        }
+    }
+
+    /// What makes memory that the near ranks can map, if they are to.
+    pub fn allocator(&self) -> Option<fn(&Gpu, usize) -> Result<Memory>> {
+        let allocate = if self.on_device { Memory::on_device } else { Memory::on_host };
+        (self.paths != Paths::QUEUES).then_some(allocate)
     }
 
     /// Maps the near ranks' parts of `region`, together with all ranks, and enters the addresses in
-    /// `records`. A part that is not `shared` is left to the NIC, which guards it.
+    /// `records`. Two kinds of part are left to the NIC: one whose `access` it has to guard, and a
+    /// user's own that cannot be mapped.
     pub fn map(
         &mut self,
         job: &Job,
-        gpu: &Gpu,
         region: Region,
-        shared: Option<&Memory>,
+        memory: &Arc<Memory>,
+        access: Access,
         records: &mut [RegionRecord],
     ) -> Result<()> {
         if self.paths == Paths::QUEUES {
             return Ok(());
         }
-        let mine = shared.and_then(Memory::host).map(|memory| memory.locator()).transpose()?;
-        let mine = mine.unwrap_or(bytemuck::Zeroable::zeroed());
-        let all: Vec<Locator> =
-            bytemuck::pod_collect_to_vec(&job.all_gather(bytemuck::bytes_of(&mine))?);
-        let (nics, mut mappings) = (records.len() / all.len(), Vec::new());
-        for &rank in self.near.iter().filter(|rank| all[rank.index()].process != 0) {
+        let (offers, gpu) = (Offers::exchange(job, memory)?, memory.gpu());
+        let guarded = job.all_gather(&[(access != Access::Full).into()])?;
+        let open = self.near.iter().filter(|rank| guarded[rank.index()] == 0);
+        let parts = open.filter_map(|&rank| match offers.of(rank).map(gpu) {
+            Ok(part) => Some(Ok((rank, part))),
+            Err(_) if offers.of(rank).is_lent() => None,
+            Err(error) => Some(Err(Error::Transport(format!(
+                "cannot map the memory of rank {rank}: {error}"
+            )))),
+        });
+        let parts: Vec<_> = together(job, parts.collect())?;
+        let atomics = self.paths != Paths::MEMORY
+            || parts.iter().all(|(rank, _)| offers.of(*rank).takes_atomics_of(gpu));
+        let whole = everywhere(job, atomics && parts.len() == self.near.len())?;
+        let nics = records.len() / guarded.len();
+        for (rank, part) in &parts {
             let records = &mut records[rank.index() * nics..][..nics];
-            let mut address = records[0].address.0;
-            if rank != job.rank() {
-                let theirs = SharedMemory::open(all[rank.index()]).map_err(|error| {
-                    Error::Transport(format!("cannot map the memory of rank {rank}: {error}"))
-                })?;
-                let mapping = MappedMemory::new(gpu, Arc::new(theirs))?;
-                address = mapping.address();
-                mappings.push(mapping);
-            }
-            records.iter_mut().for_each(|record| record.mapped = address);
+            records.iter_mut().for_each(|record| record.mapped = part.address());
         }
-        self.mappings.insert(region.0, mappings);
+        self.mappings.insert(region.0, Mapping { parts, whole });
         Ok(())
     }
 
-    /// The peers' memory that is mapped here, with its address in kernels.
-    pub fn mapped(&self) -> impl Iterator<Item = (u64, Arc<SharedMemory>)> {
-        self.mappings.values().flatten().map(|mapped| (mapped.address(), Arc::clone(mapped.host())))
+    /// What a soft copy engine can reach, with its addresses in kernels: `own`, and all that is
+    /// mapped here.
+    pub fn targets<'a>(&'a self, own: impl Iterator<Item = &'a Arc<Memory>>) -> Vec<(u64, Target)> {
+        let mapped = self.mappings.values().flat_map(|mapping| &mapping.parts);
+        let target = |memory: &Arc<Memory>| {
+            let turns = self.turns.clone().filter(|_| memory.host().is_none());
+            (memory.address(), Target::from(memory).taking(turns))
+        };
+        own.chain(mapped.map(|(_, part)| part)).map(target).collect()
     }
 
     pub fn unmap(&mut self, region: Region) {
         self.mappings.remove(&region.0);
     }
+}
+
+/// What a put into peer memory is measured against: `memcpy` or the GPU's device-to-device copy of
+/// `from` into `to` at `peer`, `times` times in a row. Says whether that array is in a GPU's
+/// memory, or nothing if it is not mapped here.
+#[allow(unsafe_code)]
+pub fn platform_copy<T: Pod>(
+    fabric: &mut Fabric,
+    (peer, to): (Rank, &Symmetric<T>),
+    from: &Symmetric<T>,
+    times: u32,
+) -> Result<Option<bool>> {
+    let [to_bytes, from_bytes] = [to, from].map(|array| array.sym().byte_range());
+    let part = |rank, array: &Symmetric<T>, end| {
+        let parts = &fabric.peer_memory.mappings.get(&array.sym().region().0)?.parts;
+        parts.iter().find(|(owner, part)| *owner == rank && part.len() as u64 >= end)
+    };
+    let parts = part(peer, to, to_bytes.end).zip(part(fabric.rank(), from, from_bytes.end));
+    let Some(((_, target), (_, source))) = parts else { return Ok(None) };
+    let len = to.sym().byte_len().min(from.sym().byte_len()) as usize;
+    let (to, from) = (target.address() + to_bytes.start, source.address() + from_bytes.start);
+    // SAFETY: both lie within buffers that are mapped here, and this rank runs no kernel.
+    unsafe { fabric.gpu.copy(to, from, len, times) }.map(|()| Some(target.host().is_none()))
 }

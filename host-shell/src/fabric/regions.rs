@@ -2,7 +2,6 @@
 
 use crate::gpu::{DeviceMemory, Gpu, Memory};
 use crate::limits::MAX_BUFFERS;
-use crate::transport::SharedMemory;
 use crate::{Error, Region, Result};
 use std::sync::Arc;
 use wavebell_core::raw::RegionRecord;
@@ -38,10 +37,11 @@ impl Regions {
         Ok(Region(place as u64))
     }
 
-    /// The buffers that are in the host's memory, with their addresses in kernels.
-    pub fn on_host(&self) -> impl Iterator<Item = (u64, Arc<SharedMemory>)> {
-        let all = self.memory.iter().flatten();
-        all.filter_map(|memory| Some((memory.address(), Arc::clone(memory.host()?))))
+    /// The buffers that there are.
+    pub fn all(&self) -> impl Iterator<Item = (Region, &Arc<Memory>)> {
+        (0..)
+            .zip(&self.memory)
+            .filter_map(|(place, memory)| Some((Region(place), memory.as_ref()?)))
     }
 
     pub fn holds(&self, region: Region, memory: &Arc<Memory>) -> bool {

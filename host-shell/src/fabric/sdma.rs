@@ -19,7 +19,7 @@ impl Fabric {
 
     /// The address of the queue's record for a launch, or 0.
     pub(super) fn begin_sdma(&self) -> Result<u64> {
-        let reach = || self.regions.on_host().chain(self.peer_memory.mapped()).collect();
+        let reach = || self.peer_memory.targets(self.regions.all().map(|(_, memory)| memory));
         self.sdma.as_ref().map_or(Ok(0), |queue| lock(queue).begin(reach()))
     }
 

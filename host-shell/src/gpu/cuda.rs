@@ -25,6 +25,9 @@ macro_rules! cuda {
     };
 }
 
+// It comes after the macro, which it uses.
+mod ipc;
+
 /// The newest architecture to build for. The driver compiles PTX for any later one.
 const NEWEST: i32 = 90;
 /// Scoped atomics and fences came with this one.

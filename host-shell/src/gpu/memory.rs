@@ -6,11 +6,22 @@ use crate::transport::SharedMemory;
 use bytemuck::Pod;
 use std::sync::Arc;
 
+/// Whose a device's memory is, and so how it is given back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tenure {
+    Own,
+    /// The user's.
+    Lent,
+    /// Another process's, through IPC.
+    Opened,
+}
+
 /// Memory of the device itself. Its atomics need not be atomic with the CPU's.
 pub(crate) struct DeviceMemory {
     gpu: Gpu,
     address: u64,
     len: usize,
+    tenure: Tenure,
 }
 
 impl DeviceMemory {
@@ -23,12 +34,16 @@ impl DeviceMemory {
 
     pub fn uninitialised(gpu: &Gpu, len: usize) -> Result<Self> {
         let len = len.max(1);
-        Ok(Self::own(gpu, gpu.device.alloc(len)?, len))
+        Ok(Self::hold(gpu, gpu.device.alloc(len)?, len, Tenure::Own))
     }
 
-    /// Takes over an allocation of the device's runtime.
-    pub(super) fn own(gpu: &Gpu, address: u64, len: usize) -> Self {
-        Self { gpu: gpu.clone(), address, len }
+    /// Takes over memory of the device's runtime.
+    pub(super) fn hold(gpu: &Gpu, address: u64, len: usize, tenure: Tenure) -> Self {
+        Self { gpu: gpu.clone(), address, len, tenure }
+    }
+
+    pub(super) fn tenure(&self) -> Tenure {
+        self.tenure
     }
 
     pub(super) fn gpu(&self) -> &Gpu {
@@ -64,7 +79,14 @@ impl DeviceMemory {
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
         let (device, address, len) = (Arc::clone(&self.gpu.device), self.address, self.len);
-        self.gpu.when_idle(move || device.free(address, len));
+        match self.tenure {
+            Tenure::Own => self.gpu.when_idle(move || device.free(address, len)),
+            Tenure::Lent => {}
+            // It fails only on a device that is lost, with all its mappings.
+            Tenure::Opened => self
+                .gpu
+                .when_idle(move || drop(device.rdma().map(|runtime| runtime.close_ipc(address)))),
+        }
     }
 }
 

@@ -6,10 +6,12 @@ mod cpu;
 mod cuda;
 mod driver;
 mod hip;
+mod ipc;
 mod memory;
 mod rdma;
 mod run;
 
+pub(crate) use ipc::Offers;
 pub(crate) use memory::{DeviceMemory, MappedMemory};
 pub(crate) use rdma::Memory;
 #[cfg(feature = "verbs")]

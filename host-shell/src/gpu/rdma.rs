@@ -1,6 +1,8 @@
 //! What a real NIC needs of a GPU: memory that both can reach, and the NIC's doorbells.
 #![cfg_attr(not(feature = "verbs"), allow(dead_code))]
 
+use super::ipc::Ipc;
+use super::memory::Tenure;
 use super::{DeviceMemory, Gpu, MappedMemory};
 use crate::transport::SharedMemory;
 use crate::{Error, Result};
@@ -10,8 +12,8 @@ use std::sync::Arc;
 /// The most that one copy of zeroes takes.
 const ZEROES: usize = 4 << 20;
 
-/// The calls of a GPU's runtime that only real NICs need.
-pub(super) trait Rdma {
+/// The calls of a GPU's runtime for memory that more than its own kernels use.
+pub(super) trait Rdma: Ipc {
     /// As in `0000:c1:00.0`.
     fn pci_address(&self) -> Result<String>;
     /// Memory in which a running kernel sees a NIC's writes, in the order that they were made.
@@ -45,7 +47,7 @@ impl Memory {
         let Some(rdma) = gpu.device.rdma() else { return Self::on_host(gpu, len) };
         let page = rustix::param::page_size();
         let padded = len.max(1).next_multiple_of(page) + page;
-        let allocation = DeviceMemory::own(gpu, rdma.alloc_coherent(padded)?, padded);
+        let allocation = DeviceMemory::hold(gpu, rdma.alloc_coherent(padded)?, padded, Tenure::Own);
         let address = allocation.address().next_multiple_of(page as u64);
         let memory = Self::Device { allocation, address, len };
         let zeroes = vec![0; len.min(ZEROES)];
@@ -80,7 +82,7 @@ impl Memory {
 
     /// Whether one device can reach both.
     pub fn is_beside(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.gpu().device, &other.gpu().device)
+        self.gpu().is(other.gpu())
     }
 
     /// The memory, if it is the host's.

@@ -5,7 +5,7 @@ mod soft;
 
 use crate::gpu::{DeviceMemory, Gpu, MappedMemory};
 use crate::sync::back_off;
-use crate::transport::SharedMemory;
+use crate::transport::{SharedMemory, Target};
 use crate::{Config, Error, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -32,7 +32,7 @@ const DONE: usize = 0;
 const STOPPED: usize = 128;
 
 /// Memory that an engine may touch, with its address in kernels.
-pub(crate) type Reach = Vec<(u64, Arc<SharedMemory>)>;
+pub(crate) type Reach = Vec<(u64, Target)>;
 
 /// A word of a queue.
 #[derive(Clone, Copy)]
@@ -105,7 +105,7 @@ impl SdmaQueue {
 
     /// Readies the queue for a launch, and returns its record's address.
     pub fn begin(&self, mut reach: Reach) -> Result<u64> {
-        reach.push((self.words.address(), Arc::clone(self.words.host())));
+        reach.push((self.words.address(), Arc::clone(self.words.host()).into()));
         self.engine.as_ref().map_err(|why| failed(why))?.allow(reach);
         Ok(self.record.address())
     }

@@ -4,7 +4,7 @@
 use super::{Engine, Reach, STOPPED, Word};
 use crate::gpu::{Gpu, MappedMemory};
 use crate::sync::{back_off, lock};
-use crate::transport::SharedMemory;
+use crate::transport::{SharedMemory, Target};
 use crate::{Error, Result};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -92,18 +92,13 @@ impl Drop for Soft {
 }
 
 /// The memory and the offset of `len` bytes at `address`, which is a multiple of `align`.
-fn find(
-    reach: &Reach,
-    address: u64,
-    len: u64,
-    align: u64,
-) -> Result<(&SharedMemory, usize), String> {
+fn find(reach: &Reach, address: u64, len: u64, align: u64) -> Result<(&Target, usize), String> {
     if !address.is_multiple_of(align) {
         return Err(format!("a misaligned word at {address:#x}"));
     }
     let found = reach.iter().find_map(|(start, memory)| {
         let offset = address.checked_sub(*start)?;
-        (offset.checked_add(len)? <= memory.len() as u64).then_some((&**memory, offset as usize))
+        (offset.checked_add(len)? <= memory.len() as u64).then_some((memory, offset as usize))
     });
     found.ok_or_else(|| format!("{len} bytes at {address:#x} that are not mapped"))
 }
@@ -193,8 +188,8 @@ impl State {
 
 fn execute(reach: &Reach, packet: [u32; 8]) -> Result<(), String> {
     let wide = |index: usize| u64::from(packet[index]) | u64::from(packet[index + 1]) << 32;
-    match packet {
-        [0, ..] => {}
+    let done = match packet {
+        [0, ..] => Ok(()),
         [1, count @ ..0x4000_0000, 0, ..] => {
             let (len, from, to) = (u64::from(count) + 1, wide(3), wide(5));
             let ((source, source_at), (target, target_at)) =
@@ -202,19 +197,19 @@ fn execute(reach: &Reach, packet: [u32; 8]) -> Result<(), String> {
             if from.abs_diff(to) < len {
                 return Err("a copy that overlaps itself".into());
             }
-            target.copy_from(target_at, source, source_at, len as usize);
+            target.copy_from(target_at, source, source_at, len as usize)
         }
         [5, _, _, value, ..] => {
             let (memory, at) = find(reach, wide(1), 4, 4)?;
-            memory.half_word(at).store(value, SeqCst);
+            memory.update(at, 4, |_| value.into()).map(drop)
         }
         [0x5e00_000a, .., 0, 0, 0] => {
             let (memory, at) = find(reach, wide(1), 8, 8)?;
-            memory.word(at).fetch_add(wide(3), SeqCst);
+            memory.update(at, 8, |old| old.wrapping_add(wide(3))).map(drop)
         }
         _ => return Err("reserved bits that are set".into()),
-    }
-    Ok(())
+    };
+    done.map_err(|error| format!("memory that it could not reach: {error}"))
 }
 
 #[cfg(test)]
@@ -226,7 +221,7 @@ mod tests {
         let (state, memory) =
             (State::new(4096, start).unwrap(), Arc::new(SharedMemory::new(64).unwrap()));
         memory.write(0, b"abcdefgh");
-        lock(&state.reach).push((0x1000, Arc::clone(&memory)));
+        lock(&state.reach).push((0x1000, Arc::clone(&memory).into()));
         state.queue.write(offset(Word::Ring(start)), bytemuck::cast_slice(packet));
         state.word(Word::Doorbell).store(rung, SeqCst);
         state.word(Word::WritePointer).store(written, SeqCst);

@@ -21,26 +21,43 @@ pub(crate) struct Attempt<'a> {
     may_fail: bool,
 }
 
+/// What went wrong on the first rank where a step failed, and whether its input was at fault.
+fn first_failure<T>(job: &Job, result: &Result<T>) -> Result<Option<(String, bool)>> {
+    let error = result.as_ref().err();
+    let text = error.map(|error| error.to_string()).unwrap_or_default();
+    let mine = error.map_or([0; 2], |error| [text.len() as u32 + 1, error.is_usage().into()]);
+    let all: Vec<[u32; 2]> =
+        bytemuck::pod_collect_to_vec(&job.all_gather(bytemuck::bytes_of(&mine))?);
+    let Some(first) = all.iter().position(|&[len, _]| len > 0) else { return Ok(None) };
+    let ([len, is_usage], mut why) = (all[first], text.into_bytes());
+    why.resize(len as usize - 1, 0);
+    job.broadcast(Rank(first as u32), &mut why)?;
+    let why = String::from_utf8_lossy(&why);
+    let everywhere = all.iter().all(|&theirs| theirs == all[first]);
+    Ok(Some((
+        if everywhere { why.into() } else { format!("on rank {first}, {why}") },
+        is_usage != 0,
+    )))
+}
+
+/// Takes the result of a step of making a buffer, which each rank made alone. One rank's failure is
+/// every rank's, so the job can go on.
+pub(crate) fn together<T>(job: &Job, result: Result<T>) -> Result<T> {
+    match first_failure(job, &result)? {
+        Some((why, true)) if result.is_ok() => Err(Error::setting("buffer", why)),
+        Some((why, false)) if result.is_ok() => Err(Error::Transport(why)),
+        _ => result,
+    }
+}
+
 impl Attempt<'_> {
     /// Takes the result of a step that each rank made alone. If the job is to go on after a
     /// failure, one rank's is every rank's, so that all give up at the same step.
     pub fn agree<T>(&self, result: Result<T>) -> Result<T> {
-        let job = self.job;
         if !self.may_fail || result.as_ref().is_err_and(Error::is_usage) {
             return result;
         }
-        let text = result.as_ref().err().map(|error| error.to_string()).unwrap_or_default();
-        let len = if result.is_ok() { 0 } else { text.len() as u32 + 1 };
-        let all: Vec<u32> = bytemuck::pod_collect_to_vec(&job.all_gather(&len.to_ne_bytes())?);
-        let Some(first) = all.iter().position(|&len| len > 0) else { return result };
-        let mut why = text.into_bytes();
-        why.resize(all[first] as usize - 1, 0);
-        job.broadcast(Rank(first as u32), &mut why)?;
-        let why = String::from_utf8_lossy(&why);
-        Err(Error::Transport(match all.iter().all(|&len| len == all[first]) {
-            true => why.into(),
-            false => format!("on rank {first}, {why}"),
-        }))
+        first_failure(self.job, &result)?.map_or(result, |(why, _)| Err(Error::Transport(why)))
     }
 
     fn soft(&self) -> Result<Arc<dyn Transport>> {

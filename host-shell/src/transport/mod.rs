@@ -8,13 +8,15 @@ pub(crate) mod direct;
 mod proxy;
 mod shared;
 mod soft;
+mod target;
 #[cfg(feature = "verbs")]
 pub(crate) mod verbs;
 pub(crate) mod wire;
 
-pub(crate) use choice::{NO_VERBS, connect};
+pub(crate) use choice::{NO_VERBS, connect, together};
 pub(crate) use shared::{Locator, SharedMemory};
 pub use soft::Fault;
+pub(crate) use target::{Target, Turns};
 
 use crate::gpu::{Gpu, Memory};
 use crate::job::Job;

@@ -1,6 +1,6 @@
 //! Memory that other processes, a GPU and other threads use at the same time.
 //!
-//! It is an anonymous file, so it goes when the last process that has it does, however that ends.
+//! Ours is an anonymous file, so it goes when the last process that has it does, however that ends.
 //! Words are accessed atomically and bulk data is copied, as by a device; no reference to its
 //! bytes is ever handed out.
 #![allow(unsafe_code)]
@@ -20,11 +20,17 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 const MAPPED_UP_TO: usize = 32 << 20;
 
 pub(crate) struct SharedMemory {
-    map: MmapRaw,
+    pages: Pages,
     len: usize,
     /// Kept by the owner, for others to open, and by others if the memory is large.
     file: Option<File>,
     owned: bool,
+}
+
+enum Pages {
+    Mapped(MmapRaw),
+    /// The address of the user's own memory, which need not be aligned.
+    Lent(usize),
 }
 
 /// How another process of this machine and user finds a [`SharedMemory`].
@@ -37,6 +43,19 @@ pub(crate) struct Locator {
     len: u64,
 }
 
+impl Locator {
+    /// Opens the file anew, so that its locks are this caller's own.
+    pub fn open(&self) -> io::Result<File> {
+        let path = format!("/proc/{}/fd/{}", self.process, self.descriptor);
+        // In another PID namespace the path would be of some other file, which is left unopened.
+        let found = std::fs::metadata(&path)?;
+        if found.ino() != self.inode || found.len() < self.len.max(1) {
+            return Err(io::Error::other("its process is not visible from here"));
+        }
+        File::options().read(true).write(true).open(path)
+    }
+}
+
 impl SharedMemory {
     /// `len` zeroed bytes.
     pub fn new(len: usize) -> Result<Self> {
@@ -44,7 +63,7 @@ impl SharedMemory {
             let file = File::from(memfd_create("wavebell", MemfdFlags::CLOEXEC)?);
             file.set_len((len.max(1) as u64).next_multiple_of(rustix::param::page_size() as u64))?;
             io::Result::Ok(Self {
-                map: MmapRaw::map_raw(&file)?,
+                pages: Pages::Mapped(MmapRaw::map_raw(&file)?),
                 len,
                 file: Some(file),
                 owned: true,
@@ -61,8 +80,20 @@ impl SharedMemory {
         })?;
         match map.len() {
             0 => Err(refuse("it is empty".into())),
-            len => Ok(Self { map, len, file: Some(file), owned: true }),
+            len => Ok(Self { pages: Pages::Mapped(map), len, file: Some(file), owned: true }),
         }
+    }
+
+    /// The user's own memory, which no other process can map.
+    ///
+    /// # Safety
+    /// The bytes can be read and written for as long as the result is used.
+    pub unsafe fn lent(start: *mut u8, len: usize) -> Self {
+        Self { pages: Pages::Lent(start.expose_provenance()), len, file: None, owned: true }
+    }
+
+    pub fn is_file(&self) -> bool {
+        matches!(self.pages, Pages::Mapped(_))
     }
 
     pub fn locator(&self) -> Result<Locator> {
@@ -76,28 +107,32 @@ impl SharedMemory {
     }
 
     pub fn open(locator: Locator) -> io::Result<Self> {
-        let path = format!("/proc/{}/fd/{}", locator.process, locator.descriptor);
-        // In another PID namespace the path would be of some other file, which is left unopened.
-        let found = std::fs::metadata(&path)?;
-        if found.ino() != locator.inode || found.len() < locator.len.max(1) {
-            return Err(io::Error::other("its process is not visible from here"));
-        }
-        let file = File::options().read(true).write(true).open(path)?;
-        let (map, len) = (MmapRaw::map_raw(&file)?, locator.len as usize);
-        Ok(Self { map, len, file: (len > MAPPED_UP_TO).then_some(file), owned: false })
+        let (file, len) = (locator.open()?, locator.len as usize);
+        let pages = Pages::Mapped(MmapRaw::map_raw(&file)?);
+        Ok(Self { pages, len, file: (len > MAPPED_UP_TO).then_some(file), owned: false })
     }
 
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// The length rounded up to whole pages, of which there is at least one.
+    /// For a file, the length rounded up to whole pages, of which there is at least one.
     pub fn mapped_len(&self) -> usize {
-        self.map.len()
+        match &self.pages {
+            Pages::Mapped(map) => map.len(),
+            Pages::Lent(_) => self.len,
+        }
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
-        self.map.as_mut_ptr()
+        match &self.pages {
+            Pages::Mapped(map) => map.as_mut_ptr(),
+            Pages::Lent(start) => std::ptr::with_exposed_provenance_mut(*start),
+        }
+    }
+
+    fn is_aligned(&self, offset: usize, size: usize) -> bool {
+        (self.as_ptr().addr() + offset).is_multiple_of(size)
     }
 
     fn at(&self, offset: usize, len: usize) -> *mut u8 {
@@ -106,13 +141,13 @@ impl SharedMemory {
     }
 
     pub fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset.is_multiple_of(8));
+        assert!(self.is_aligned(offset, 8));
         // SAFETY: the word is aligned, and within a mapping that lives as long as `self`.
         unsafe { AtomicU64::from_ptr(self.at(offset, 8).cast()) }
     }
 
     pub fn half_word(&self, offset: usize) -> &AtomicU32 {
-        assert!(offset.is_multiple_of(4));
+        assert!(self.is_aligned(offset, 4));
         // SAFETY: as for `word`.
         unsafe { AtomicU32::from_ptr(self.at(offset, 4).cast()) }
     }
@@ -125,7 +160,7 @@ impl SharedMemory {
     /// An aligned word is stored whole, so that it can be a signal.
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         match <[u8; 8]>::try_from(bytes) {
-            Ok(word) if offset.is_multiple_of(8) => {
+            Ok(word) if self.is_aligned(offset, 8) => {
                 self.word(offset).store(u64::from_ne_bytes(word), Relaxed)
             }
             // SAFETY: the slice is readable.
@@ -134,7 +169,7 @@ impl SharedMemory {
     }
 
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
-        if bytes.len() == 8 && offset.is_multiple_of(8) {
+        if bytes.len() == 8 && self.is_aligned(offset, 8) {
             return bytes.copy_from_slice(&self.word(offset).load(Relaxed).to_ne_bytes());
         }
         // SAFETY: the range is within the mapping, which no slice overlaps.

@@ -11,9 +11,9 @@ use crate::cli::ranks::{Context, Program, watch};
 use crate::cli::run::summary::Summary;
 use clap::Args;
 use serde_json::{Value, json};
-use std::hint::black_box;
 use std::time::Instant;
-use wavebell::{Fabric, GpuKind, Rank};
+use wavebell::inspect::platform_copy;
+use wavebell::{Fabric, Rank};
 use wavebell_core::Team;
 use wavebell_kernels::one_sided::{AllReduce, AllReduceArgs, PeerCopy, Work};
 
@@ -66,13 +66,14 @@ impl Arrays<'_> {
         let mut row = json!({"bytes": bytes});
         count_into(&mut row, fabric, |fabric| run(fabric, 1))?;
         // Each repeat of the puts is followed by as many plain copies, so both meet the same load.
-        let compares = team.is_none() && me == 0 && fabric.gpu().kind() == GpuKind::Cpu;
-        let (mut copy, mut ratios) = (if compares { mine.clone() } else { Vec::new() }, Vec::new());
+        // These go to an array of their own, so that they cannot hide a wrong put.
+        let spare = fabric.heap().alloc(if team.is_none() { len } else { 0 })?;
+        let (mut on_gpu, mut ratios) = (None, Vec::new());
         let (calls, samples) = repeats.measure(|calls| {
             run(fabric, calls)?;
             let (seconds, start) = (elapsed(fabric, &times)?, Instant::now());
-            if compares {
-                (0..calls).for_each(|_| black_box(&mut copy).copy_from_slice(&mine));
+            if team.is_none() && me == 0 {
+                on_gpu = platform_copy(fabric, (Rank(1 % ranks), &spare), &from, calls)?;
                 ratios.push(start.elapsed().as_secs_f64() / seconds);
             }
             slowest(fabric, seconds)
@@ -84,14 +85,15 @@ impl Arrays<'_> {
         if receives && !to.to_vec()?.into_iter().eq((0..len).map(expected)) {
             return Err(Problem::failed(format_args!("the result of {bytes} bytes is wrong")));
         }
-        [to, from].into_iter().try_for_each(|array| fabric.heap().free(array))?;
+        [to, from, spare].into_iter().try_for_each(|array| fabric.heap().free(array))?;
         fabric.free(times)?;
 
         row["calls"] = calls.into();
         row["microseconds"] = (1e6 * samples.median()).into();
         row["gb_per_s"] = (1e-9 * bytes as f64 / samples.median()).into();
         row["spread_percent"] = samples.spread().into();
-        if compares {
+        if let Some(on_gpu) = on_gpu {
+            row["memory"] = if on_gpu { "gpu" } else { "host" }.into();
             let timed = ratios.split_off(ratios.len() - repeats.repeats as usize);
             row["of_memcpy"] = Samples::new(timed).median().into();
         }

@@ -11,7 +11,7 @@ pub use moe::MoeShape;
 use super::{Access, Buffer, Fabric, agree};
 use crate::gpu::{MappedMemory, Memory};
 use crate::limits::MAX_BUFFER_BYTES;
-use crate::transport::SharedMemory;
+use crate::transport::{SharedMemory, together};
 use crate::{Error, GpuKind, Result};
 use bytemuck::Pod;
 use space::Space;
@@ -141,19 +141,31 @@ impl Heap<'_> {
         Ok(Symmetric { sym: Sym::new(buffer.region, start, len), buffer })
     }
 
-    /// Registers the caller's own memory: all of `file`, which is in memory (from `memfd_create`,
-    /// `/dev/shm` or hugetlbfs) and open for reading and writing. It keeps its contents, and the
-    /// caller's mappings of it stay valid. It must not shrink before it is freed.
-    pub fn register<T: Pod>(&mut self, file: File) -> Result<Symmetric<T>> {
-        let memory = SharedMemory::of_file(file);
-        let bytes = memory.as_ref().map_or(0, |memory| memory.len() as u64);
-        let failures = self.fabric.job.sum(memory.is_err().into())?;
-        let memory = memory?;
-        if failures > 0 {
-            return Err(Error::setting("file", "another rank cannot map its own"));
-        }
+    /// Makes an array of the caller's own `len` items at `start`, as [`Fabric::register`] makes a
+    /// buffer. They keep their values.
+    ///
+    /// # Safety
+    /// As for [`Fabric::register`].
+    #[allow(unsafe_code)]
+    pub unsafe fn register<T: Pod>(&mut self, start: *mut T, len: u64) -> Result<Symmetric<T>> {
+        let bytes = len.saturating_mul(size_of::<T>() as u64);
         self.prepare::<T>(bytes)?;
-        let memory = Memory::Host(MappedMemory::new(&self.fabric.gpu, Arc::new(memory))?);
+        let problem = || format!("{start:p} is not aligned to {} bytes", align_of::<T>());
+        let aligned = start.is_aligned().then_some(()).ok_or_else(problem);
+        together(&self.fabric.job, aligned.map_err(|why| Error::setting("buffer", why)))?;
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { self.fabric.register(start.cast(), bytes) }?;
+        Ok(Symmetric { sym: Sym::new(buffer.region, 0, len), buffer })
+    }
+
+    /// Makes an array of all of `file`, which is in memory (from `memfd_create`, `/dev/shm` or
+    /// hugetlbfs) and open for reading and writing. It keeps its contents, and the caller's
+    /// mappings of it stay valid. It must not shrink before it is freed.
+    pub fn register_file<T: Pod>(&mut self, file: File) -> Result<Symmetric<T>> {
+        let memory = together(&self.fabric.job, SharedMemory::of_file(file))?;
+        let bytes = memory.len() as u64;
+        self.prepare::<T>(bytes)?;
+        let memory = MappedMemory::new(&self.fabric.gpu, Arc::new(memory)).map(Memory::Host);
         let buffer = self.fabric.adopt(memory, Access::Full)?;
         Ok(Symmetric { sym: Sym::<u8>::new(buffer.region, 0, bytes).cast(), buffer })
     }

@@ -24,6 +24,9 @@ macro_rules! hip {
     }};
 }
 
+// It comes after the macro, which it uses.
+mod ipc;
+
 fn check(api: &Api, call: &str, status: sys::Status) -> Result<()> {
     if status == sys::HIP_SUCCESS {
         return Ok(());

@@ -9,6 +9,7 @@ pub type Pointer = *mut c_void;
 pub const HIP_SUCCESS: Status = 0;
 pub const HIP_ERROR_NOT_FOUND: Status = 500;
 pub const HIP_ERROR_NOT_READY: Status = 600;
+pub const HIP_ERROR_PEER_ACCESS_ALREADY_ENABLED: Status = 704;
 
 pub const HIP_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: c_int = 56;
 pub const HIP_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: c_int = 63;
@@ -19,6 +20,14 @@ pub const HIP_DEVICE_ATTRIBUTE_WALL_CLOCK_RATE: c_int = 10017;
 pub const HIP_STREAM_NON_BLOCKING: c_uint = 1;
 pub const HIP_HOST_REGISTER_MAPPED: c_uint = 2;
 pub const HIP_DEVICE_MALLOC_UNCACHED: c_uint = 3;
+pub const HIP_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
+pub const HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL: c_int = 9;
+
+/// `hipIpcMemHandle_t`, which is passed by value.
+#[repr(C)]
+pub struct IpcMemHandle {
+    pub reserved: [u8; 64],
+}
 
 /// `hipDeviceProp_tR0600`, of which only the architecture's name is read.
 #[repr(C, align(8))]
@@ -55,6 +64,7 @@ macro_rules! api {
 api! {
     hipInit(c_uint) -> Status;
     hipGetErrorString(Status) -> *const c_char;
+    hipGetLastError() -> Status;
     hipGetDeviceCount(*mut c_int) -> Status;
     hipSetDevice(c_int) -> Status;
     hipGetDevicePropertiesR0600(*mut DeviceProperties, c_int) -> Status;
@@ -62,6 +72,13 @@ api! {
     hipDeviceGetName(*mut c_char, c_int, c_int) -> Status;
     hipMalloc(*mut Pointer, usize) -> Status;
     hipFree(Pointer) -> Status;
+    hipMemGetAddressRange(*mut Pointer, *mut usize, Pointer) -> Status;
+    hipPointerGetAttribute(Pointer, c_int, Pointer) -> Status;
+    hipIpcGetMemHandle(*mut IpcMemHandle, Pointer) -> Status;
+    hipIpcOpenMemHandle(*mut Pointer, IpcMemHandle, c_uint) -> Status;
+    hipIpcCloseMemHandle(Pointer) -> Status;
+    hipDeviceEnablePeerAccess(c_int, c_uint) -> Status;
+    hipMemcpyDtoDAsync(Pointer, Pointer, usize, Pointer) -> Status;
     hipHostRegister(Pointer, usize, c_uint) -> Status;
     hipHostGetDevicePointer(*mut Pointer, Pointer, c_uint) -> Status;
     hipHostUnregister(Pointer) -> Status;

@@ -4,7 +4,7 @@ use super::keys::{Keys, Use, Window};
 use super::port::{Health, Port};
 use crate::Rank;
 use crate::transport::wire::{Atomic, Keyed, Operation, Report, Work};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::fence;
 use wavebell_core::Status;
 
@@ -18,6 +18,11 @@ pub(super) struct Refusal {
 
 fn refuse(status: Status) -> impl FnOnce(String) -> Refusal {
     move |why| Refusal { status, why, retry: false }
+}
+
+/// A copy fails only if a GPU or a process is gone.
+fn lost(error: crate::Error) -> Refusal {
+    refuse(Status::GeneralErr)(error.to_string())
 }
 
 /// A connection, from the requester's side.
@@ -39,17 +44,15 @@ enum Payload<'a> {
 }
 
 impl Payload<'_> {
-    fn copy(self, start: usize, end: usize, to: Window<'_>) {
+    fn copy(self, start: usize, end: usize, to: Window<'_>) -> crate::Result<()> {
         match self {
             Self::Held(bytes) => to.memory.write(to.offset + start, &bytes[start..end]),
-            Self::Registered(from) => {
-                to.memory.copy_from(
-                    to.offset + start,
-                    from.memory,
-                    from.offset + start,
-                    end - start,
-                );
-            }
+            Self::Registered(from) => to.memory.copy_from(
+                to.offset + start,
+                from.memory,
+                from.offset + start,
+                end - start,
+            ),
         }
     }
 }
@@ -81,8 +84,7 @@ impl Path<'_> {
             matches!(work.operation, Operation::Write | Operation::Send) && work.inline.is_none();
         let source = self.local(work, Use::Source).ok().filter(|_| has_source)?;
         let mut bytes = vec![0; work.len as usize];
-        source.memory.read(source.offset, &mut bytes);
-        Some(bytes)
+        source.memory.read(source.offset, &mut bytes).ok().map(|()| bytes)
     }
 
     fn reach_peer(&self) -> Result<(), Refusal> {
@@ -131,21 +133,21 @@ impl Path<'_> {
                     Payload::Registered(self.remote(work.remote, work.len, Use::RemoteRead)?),
                     to,
                     len,
-                );
-                Ok(())
+                )
             }
             Operation::Atomic(atomic) => self.atomic(work, atomic),
         }
     }
 
     /// Verbs does not order the bytes of one request.
-    fn land(&self, payload: Payload<'_>, to: Window<'_>, len: usize) {
+    fn land(&self, payload: Payload<'_>, to: Window<'_>, len: usize) -> Result<(), Refusal> {
         let split = if self.last_word_first { len.saturating_sub(8) } else { 0 };
-        payload.copy(split, len, to);
+        payload.copy(split, len, to).map_err(lost)?;
         if split > 0 {
             std::thread::yield_now();
-            payload.copy(0, split, to);
+            payload.copy(0, split, to).map_err(lost)?;
         }
+        Ok(())
     }
 
     /// A write of no bytes has its key and address ignored.
@@ -155,7 +157,7 @@ impl Path<'_> {
                 payload,
                 self.remote(work.remote, work.len, Use::RemoteWrite)?,
                 work.len as usize,
-            );
+            )?;
         }
         Ok(())
     }
@@ -167,16 +169,13 @@ impl Path<'_> {
             return Err(self.reject(Status::RemInvReqErr)("its word is not aligned".into()));
         }
         let Window { memory, offset } = self.remote(work.remote, work.len, Use::RemoteAtomic)?;
-        if work.len == 4 {
-            let old = memory
-                .half_word(offset)
-                .update(AcqRel, Acquire, |old| atomic.apply(old.into()) as u32);
-            result.memory.write(result.offset, &old.to_be_bytes());
-        } else {
-            let old = memory.word(offset).update(AcqRel, Acquire, |old| atomic.apply(old));
-            result.memory.write(result.offset, &old.to_ne_bytes());
-        }
-        Ok(())
+        let old =
+            memory.update(offset, work.len as usize, |old| atomic.apply(old)).map_err(lost)?;
+        let (narrow, wide) = ((old as u32).to_be_bytes(), old.to_ne_bytes());
+        result
+            .memory
+            .write(result.offset, if work.len == 4 { &narrow } else { &wide })
+            .map_err(lost)
     }
 
     /// Uses up the peer's next receive.
@@ -237,7 +236,8 @@ impl Path<'_> {
                 payload,
                 to.map_err(both(Status::LocProtErr, Status::RemOpErr))?,
                 work.len as usize,
-            );
+            )
+            .map_err(|refusal| (Status::GeneralErr, refusal))?;
         }
         Ok(())
     }

@@ -1,16 +1,15 @@
 //! Registered memory, as the soft NIC finds it: by key, within bounds and rights.
 
-use crate::transport::SharedMemory;
+use crate::transport::Target;
 use crate::transport::wire::Keyed;
 use crate::{Access, Rank, Region};
-use std::sync::Arc;
 use wavebell_core::raw::RegionRecord;
 use wavebell_core::{Address, LocalKey, RemoteKey};
 
 /// One rank's part of a region.
 pub(super) struct Part {
     /// Absent for a rank that this one has no queue to.
-    pub memory: Option<Arc<SharedMemory>>,
+    pub memory: Option<Target>,
     pub address: Address,
     pub len: u64,
     pub access: Access,
@@ -61,7 +60,7 @@ impl Use {
 /// Checked bytes of registered memory.
 #[derive(Clone, Copy)]
 pub(super) struct Window<'a> {
-    pub memory: &'a SharedMemory,
+    pub memory: &'a Target,
     pub offset: usize,
 }
 

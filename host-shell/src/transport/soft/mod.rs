@@ -18,7 +18,8 @@ pub use fault::Fault;
 
 use super::shared::Locator;
 use super::{Counts, NicFault, QpId, QpParts, SharedMemory, Transport, TransportKind};
-use crate::gpu::{Gpu, MappedMemory, Memory};
+use super::{Turns, together};
+use crate::gpu::{Gpu, MappedMemory, Memory, Offers};
 use crate::job::Job;
 use crate::sync::{AWAKE_TURNS, back_off, lock};
 use crate::{Access, Config, Error, Rank, Region, Result};
@@ -45,17 +46,6 @@ struct Invitation {
     qps: u32,
     /// The first of those to the peer.
     first: u32,
-}
-
-/// What a rank tells all of its part of a region.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Registration {
-    memory: Locator,
-    address: Address,
-    len: u64,
-    salt: u32,
-    access: u32,
 }
 
 /// What the host's threads share with the NIC's.
@@ -106,6 +96,7 @@ pub(super) struct SoftNic {
     peers: Vec<Rank>,
     qps: u32,
     nics: u32,
+    timeout: Duration,
 }
 
 /// Opens what `peer` has shared, or takes `own` if that is this rank.
@@ -203,6 +194,7 @@ impl SoftNic {
             peers: peers.into(),
             qps: config.qps,
             nics: config.nics,
+            timeout: config.timeout,
         })
     }
 
@@ -228,32 +220,30 @@ impl Transport for SoftNic {
         memory: &Arc<Memory>,
         access: Access,
     ) -> Result<Vec<RegionRecord>> {
-        let unreachable =
-            || Error::Transport("the soft NIC cannot reach a GPU's own memory".into());
-        let host = memory.host().ok_or_else(unreachable)?;
-        let mine = Registration {
-            memory: host.locator()?,
-            address: Address(memory.address()),
-            len: host.len() as u64,
-            salt: fastrand::u16(..).into(),
-            access: access as u32,
-        };
-        let all: Vec<Registration> =
+        let offers = Offers::exchange(job, memory)?;
+        let mine = [fastrand::u16(..), access as u16];
+        let all: Vec<[u16; 2]> =
             bytemuck::pod_collect_to_vec(&job.all_gather(bytemuck::bytes_of(&mine))?);
-        let mut parts = Vec::new();
-        for (rank, theirs) in (0..).map(Rank).zip(all) {
+        let turns = (!offers.are_files()).then(|| Turns::new(job, Rank(0), self.timeout));
+        let turns = turns.transpose()?;
+        let part = |(rank, [salt, access]): (Rank, [u16; 2])| {
+            let offer = offers.of(rank);
+            let reach = || match offer.reach(memory.gpu()) {
+                Ok(target) => Ok(target.taking(turns.clone().filter(|_| !offer.is_file()))),
+                Err(error) => Err(Error::Transport(format!(
+                    "the soft NIC cannot reach the memory of rank {rank}: {error}"
+                ))),
+            };
             let needed = rank == job.rank() || self.peers.binary_search(&rank).is_ok();
-            parts.push(Part {
-                memory: needed.then(|| open(job, rank, theirs.memory, host)).transpose()?,
-                address: theirs.address,
-                len: theirs.len,
-                access: Access::ALL
-                    .into_iter()
-                    .find(|access| *access as u32 == theirs.access)
-                    .unwrap_or(Access::Private),
-                salt: theirs.salt as u16,
-            });
-        }
+            Ok(Part {
+                memory: needed.then(reach).transpose()?,
+                address: Address(offer.address),
+                len: offer.len,
+                access: Access::ALL.get(usize::from(access)).copied().unwrap_or(Access::Private),
+                salt,
+            })
+        };
+        let parts: Vec<Part> = together(job, (0..).map(Rank).zip(all).map(part).collect())?;
         let records = parts
             .iter()
             .flat_map(|part| (0..self.nics).map(|nic| part.record(region, nic)))

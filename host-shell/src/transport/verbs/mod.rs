@@ -174,7 +174,13 @@ impl Site {
         memory: &Arc<Memory>,
         access: Access,
     ) -> Result<Vec<RegionRecord>> {
-        let registered = Registered::new(&self.cards, Arc::clone(memory), access)?;
+        let registered = match &self.device_word {
+            Err(why) if memory.host().is_none() => Err(Error::Transport(format!(
+                "the NIC cannot reach the GPU's memory, so take buffers from `alloc`: {why}"
+            ))),
+            _ => Registered::new(&self.cards, Arc::clone(memory), access),
+        };
+        let registered = super::together(job, registered)?;
         let records = registered.share(job)?;
         lock(&self.regions).insert(region.0, registered);
         Ok(records)

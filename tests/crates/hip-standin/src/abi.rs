@@ -5,6 +5,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 pub type hipError_t = c_int;
 pub type hipDeviceAttribute_t = c_int;
+pub type hipPointer_attribute = c_int;
 pub type hipDeviceptr_t = *mut c_void;
 pub type hipStream_t = *mut c_void;
 pub type hipModule_t = *mut c_void;
@@ -17,11 +18,13 @@ pub const hipErrorInvalidDevicePointer: hipError_t = 17;
 pub const hipErrorNoDevice: hipError_t = 100;
 pub const hipErrorInvalidDevice: hipError_t = 101;
 pub const hipErrorInvalidImage: hipError_t = 200;
+pub const hipErrorInvalidContext: hipError_t = 201;
 pub const hipErrorNoBinaryForGpu: hipError_t = 209;
 pub const hipErrorInvalidHandle: hipError_t = 400;
 pub const hipErrorNotFound: hipError_t = 500;
 pub const hipErrorNotReady: hipError_t = 600;
 pub const hipErrorIllegalAddress: hipError_t = 700;
+pub const hipErrorPeerAccessAlreadyEnabled: hipError_t = 704;
 pub const hipErrorHostMemoryAlreadyRegistered: hipError_t = 712;
 pub const hipErrorHostMemoryNotRegistered: hipError_t = 713;
 pub const hipErrorLaunchFailure: hipError_t = 719;
@@ -35,6 +38,13 @@ pub const hipDeviceAttributeWallClockRate: hipDeviceAttribute_t = 10017;
 pub const hipStreamNonBlocking: c_uint = 1;
 pub const hipHostRegisterPortable: c_uint = 1;
 pub const hipHostRegisterMapped: c_uint = 2;
+pub const hipIpcMemLazyEnablePeerAccess: c_uint = 1;
+pub const HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL: hipPointer_attribute = 9;
+
+#[repr(C)]
+pub struct hipIpcMemHandle_t {
+    pub reserved: [u8; 64],
+}
 
 /// The fields that the stand-in fills. Those between them read as zero.
 #[repr(C, align(8))]

@@ -3,11 +3,12 @@
 use crate::abi::{
     hipErrorIllegalAddress, hipErrorInvalidValue, hipErrorLaunchFailure, hipErrorOutOfMemory,
 };
+use crate::allocation::Allocation;
 use crate::runtime::{Failure, Handle, Result, fail};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use wavebell_gfx942::{Buffer, Config, Error, Fault, Gpu, Launch, LaunchId, Progress};
+use wavebell_gfx942::{Config, Error, Fault, Gpu, Launch, LaunchId, Progress};
 
 pub(crate) enum Command {
     Copy(Box<dyn FnOnce() + Send>),
@@ -23,8 +24,8 @@ struct Stream {
 
 pub(crate) struct State {
     pub gpu: Gpu,
-    /// What `hipMalloc` has given out.
-    pub allocations: Vec<Buffer>,
+    /// What `hipMalloc` and `hipIpcOpenMemHandle` have given out.
+    pub allocations: Vec<Allocation>,
     streams: Vec<Stream>,
     /// The first kernel fault. As on a real GPU, the device is of no use afterwards.
     failure: Option<Failure>,

@@ -9,8 +9,10 @@
 //! |---|---|---|
 //! | `WAVEBELL_STANDIN_SEED` | seed of the interpreter's choices | 0 |
 //! | `WAVEBELL_STANDIN_DEVICES` | number of GPUs, 0 to 32 | 1 |
+//! | `WAVEBELL_STANDIN_PEERS` | 0 for GPUs that cannot map each other's memory | 1 |
 
 pub mod abi;
+mod allocation;
 pub mod api;
 mod device;
 mod runtime;

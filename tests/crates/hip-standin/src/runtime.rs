@@ -1,6 +1,7 @@
 //! What a process shares between its devices: settings, handles and registered host memory.
 
 use crate::abi::*;
+use crate::allocation::Allocation;
 use crate::device::Device;
 use parking_lot::{Mutex, MutexGuard};
 use std::cell::Cell;
@@ -59,6 +60,10 @@ struct Objects {
 
 pub(crate) struct Runtime {
     pub devices: Vec<Device>,
+    /// Whether devices can use each other's memory.
+    pub shares_memory: bool,
+    /// Each device that may use the memory of another, with that other.
+    pub peers: Mutex<Vec<(&'static Device, &'static Device)>>,
     objects: Mutex<Objects>,
     registrations: Mutex<Vec<Registration>>,
 }
@@ -88,6 +93,8 @@ impl Runtime {
         };
         Ok(Self {
             devices: (0..count).map(device).collect(),
+            shares_memory: setting("WAVEBELL_STANDIN_PEERS", 1, 1)? == 1,
+            peers: Mutex::default(),
             objects: Mutex::default(),
             registrations: Mutex::default(),
         })
@@ -163,6 +170,22 @@ impl Runtime {
             _ => None,
         })?;
         self.module(module).map(|(device, module)| (device, module, name))
+    }
+
+    /// What `look` makes of the allocation that holds `address`, with its device's number.
+    pub fn allocation<T>(
+        &self,
+        address: u64,
+        look: impl Fn(&Allocation) -> T,
+    ) -> Result<(usize, T)> {
+        let found = self.devices.iter().enumerate().find_map(|(ordinal, device)| {
+            let state = device.lock();
+            let found = state.allocations.iter().find(|it| it.buffer.range().contains(&address));
+            Some((ordinal, look(found?)))
+        });
+        let lacking =
+            || fail(hipErrorInvalidDevicePointer, format!("{address:#x} is in no allocation"));
+        found.map_or_else(lacking, Ok)
     }
 
     pub fn registrations(&self) -> MutexGuard<'_, Vec<Registration>> {

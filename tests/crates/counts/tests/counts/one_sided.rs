@@ -6,8 +6,7 @@ use wavebell_counts::measure::{Library, checked_put};
 use wavebell_counts::nic::Geometry;
 use wavebell_counts::ours::Wavebell;
 use wavebell_counts::requests;
-use wavebell_kernels::one_sided::OneSidedPut;
-use wavebell_kernels::probes::Probe;
+use wavebell_kernels::probes::{OneSidedPut, Probe};
 
 /// The same request, with handles in place of its spans.
 fn with_handles(probe: &Probe) -> Probe {

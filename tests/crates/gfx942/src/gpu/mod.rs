@@ -155,9 +155,24 @@ impl Gpu {
     /// GPU is dropped, and for as long as the returned buffer is used.
     #[allow(unsafe_code)]
     pub unsafe fn map_host(&mut self, start: *mut u8, len: usize) -> Buffer {
+        // SAFETY: the caller's promise.
+        unsafe { self.map_as(MemoryKind::Host, start, len) }
+    }
+
+    /// [`Self::map_host`], for memory that is to play another kind.
+    ///
+    /// # Safety
+    /// As for that.
+    #[allow(unsafe_code)]
+    pub unsafe fn map_as(&mut self, kind: MemoryKind, start: *mut u8, len: usize) -> Buffer {
         // SAFETY: the caller's promise is the one that `borrowed` asks for.
         let borrow = |address| unsafe { Buffer::borrowed(address, start, len) };
-        self.memory.space.insert(start.addr() as u64, len, MemoryKind::Host, borrow)
+        self.memory.space.insert(start.addr() as u64, len, kind, borrow)
+    }
+
+    /// Lets kernels use another device's buffer, at the same addresses.
+    pub fn map_peer(&mut self, kind: MemoryKind, buffer: &Buffer) {
+        self.memory.space.place(buffer.clone(), kind);
     }
 
     /// Takes the allocation or mapping away; a later access by a kernel is a fault.

@@ -49,8 +49,15 @@ impl AddressSpace {
         let address = self.next + offset % PAGE;
         self.next = (address + len as u64).next_multiple_of(PAGE) + PAGE;
         let buffer = create(address);
-        self.regions.push(Region { buffer: buffer.clone(), kind });
+        self.place(buffer.clone(), kind);
         buffer
+    }
+
+    /// Adds a region that has its addresses.
+    pub fn place(&mut self, buffer: Buffer, kind: MemoryKind) {
+        let address = buffer.address();
+        let index = self.regions.partition_point(|other| other.buffer.address() < address);
+        self.regions.insert(index, Region { buffer, kind });
     }
 
     pub fn remove(&mut self, address: u64) -> Option<Region> {

@@ -2,7 +2,8 @@
 
 use super::{answer, call, check_flags, require};
 use crate::abi::*;
-use crate::device::Command;
+use crate::allocation::Allocation;
+use crate::device::{Command, Device};
 use crate::runtime::{Handle, Registration, Result, Runtime, fail};
 use std::ffi::{c_uint, c_void};
 use std::ptr::{with_exposed_provenance_mut, without_provenance_mut};
@@ -11,23 +12,43 @@ use wavebell_gfx942::{Buffer, MemoryKind};
 /// The size of each device's memory.
 const DEVICE_BYTES: u64 = 4 << 30;
 
-fn device_pointer(address: u64) -> hipDeviceptr_t {
+pub(super) fn device_pointer(address: u64) -> hipDeviceptr_t {
     without_provenance_mut(address as usize)
 }
 
 pub(super) fn allocate(runtime: &Runtime, kind: MemoryKind, bytes: usize) -> Result<*mut c_void> {
-    let mut state = runtime.current().lock();
-    let used: u64 =
-        state.allocations.iter().map(|buffer| buffer.range().end - buffer.address()).sum();
+    let (device, peers) = (runtime.current(), runtime.peers.lock());
+    let mut state = device.lock();
+    let own = state.allocations.iter().filter(|it| !it.is_opened);
+    let used: u64 = own.map(|it| it.buffer.range().end - it.buffer.address()).sum();
     if bytes as u64 > DEVICE_BYTES - used {
         return fail(hipErrorOutOfMemory, format!("{bytes} bytes do not fit beside {used}"));
     }
     if bytes == 0 {
         return Ok(std::ptr::null_mut());
     }
-    let buffer = state.gpu.allocate(kind, bytes);
-    state.allocations.push(buffer.clone());
-    Ok(device_pointer(buffer.address()))
+    let allocation = Allocation::new(&mut state.gpu, kind, bytes, device.config.seed ^ used);
+    let allocation = allocation.or_else(|error| fail(hipErrorOutOfMemory, error))?;
+    for (user, _) in peers.iter().filter(|(_, owner)| owner.is(device)) {
+        allocation.show_to(&mut user.lock().gpu);
+    }
+    let pointer = device_pointer(allocation.buffer.address());
+    state.allocations.push(allocation);
+    Ok(pointer)
+}
+
+/// Waits until its device is idle, and takes away the allocation that starts at `pointer`.
+pub(super) fn release(runtime: &Runtime, pointer: *mut c_void, opened: bool) -> Result<Allocation> {
+    let is_it = |it: &mut Allocation| {
+        it.buffer.address() == pointer.addr() as u64 && it.is_opened == opened
+    };
+    let device = &runtime.devices[runtime.allocation(pointer.addr() as u64, |_| ())?.0];
+    let Some(allocation) = device.lock_idle().allocations.extract_if(.., is_it).next() else {
+        let complaint = format!("{pointer:p} did not come from the call that this one undoes");
+        return fail(hipErrorInvalidDevicePointer, complaint);
+    };
+    runtime.devices.iter().for_each(|device| device.lock().gpu.free(&allocation.buffer));
+    Ok(allocation)
 }
 
 /// Device memory, full of noise. The host cannot dereference the address.
@@ -41,23 +62,8 @@ pub unsafe extern "C" fn hipMalloc(pointer: *mut *mut c_void, bytes: usize) -> h
 #[unsafe(no_mangle)]
 pub extern "C" fn hipFree(pointer: *mut c_void) -> hipError_t {
     call("hipFree", |runtime| {
-        let is_it = |buffer: &Buffer| buffer.address() == pointer.addr() as u64;
-        let owner =
-            runtime.devices.iter().find(|device| device.lock().allocations.iter().any(is_it));
-        match owner {
-            Some(device) => {
-                let state = &mut *device.lock_idle();
-                state
-                    .allocations
-                    .extract_if(.., |buffer| is_it(buffer))
-                    .for_each(|buffer| state.gpu.free(&buffer));
-                Ok(())
-            }
-            None if pointer.is_null() => Ok(()),
-            None => {
-                fail(hipErrorInvalidDevicePointer, format!("{pointer:p} is no live allocation"))
-            }
-        }
+        let shared = !pointer.is_null() && release(runtime, pointer, false)?.is_open_elsewhere();
+        require(!shared, "another process still has the memory open")
     })
 }
 
@@ -141,6 +147,34 @@ pub extern "C" fn hipHostUnregister(host: *mut c_void) -> hipError_t {
     })
 }
 
+/// The buffer that holds `bytes` at `pointer` for `device`, and the offset there.
+fn locate(
+    runtime: &Runtime,
+    device: &Device,
+    pointer: hipDeviceptr_t,
+    bytes: usize,
+) -> Result<(Buffer, usize)> {
+    let of = |device: &Device| -> Vec<_> {
+        device.lock().allocations.iter().map(|it| it.buffer.clone()).collect()
+    };
+    let (mut buffers, address) = (of(device), pointer.addr() as u64);
+    let peers = runtime.peers.lock().clone();
+    buffers.extend(peers.iter().filter(|(user, _)| user.is(device)).flat_map(|(_, it)| of(it)));
+    for (mapped, buffer) in runtime.registrations().iter().flat_map(|found| &found.mappings) {
+        buffers.extend(mapped.is(device).then(|| buffer.clone()));
+    }
+    let holds = |buffer: &Buffer| {
+        buffer.range().contains(&address) && bytes as u64 <= buffer.range().end - address
+    };
+    let Some(buffer) = buffers.into_iter().find(holds) else {
+        let complaint =
+            format!("{bytes} bytes at {pointer:p} are not memory of the stream's device");
+        return fail(hipErrorInvalidValue, complaint);
+    };
+    let offset = (address - buffer.address()) as usize;
+    Ok((buffer, offset))
+}
+
 /// Queues `copy`, which gets the buffer and offset behind a device pointer, and the host's pointer.
 fn queue_copy(
     runtime: &Runtime,
@@ -148,28 +182,15 @@ fn queue_copy(
     (pointer, host, bytes): (hipDeviceptr_t, *mut c_void, usize),
     copy: impl FnOnce(&Buffer, usize, *mut u8) + Send + 'static,
 ) -> Result {
-    let (stream, address) = (Handle::of(stream), pointer.addr() as u64);
+    let stream = Handle::of(stream);
     let device = runtime.stream(stream)?;
     if bytes == 0 {
         return Ok(());
     }
-    let holds = |buffer: &Buffer| {
-        buffer.range().contains(&address) && bytes as u64 <= buffer.range().end - address
-    };
-    let mut buffers = device.lock().allocations.clone();
-    for (mapped, buffer) in runtime.registrations().iter().flat_map(|found| &found.mappings) {
-        buffers.extend(mapped.is(device).then(|| buffer.clone()));
-    }
-    let is_device_pointer =
-        buffers.iter().any(|buffer| buffer.range().contains(&(host.addr() as u64)));
+    let is_device_pointer = locate(runtime, device, host, 1).is_ok();
     require(!host.is_null() && !is_device_pointer, "the host pointer is null or a device pointer")?;
-    let Some(buffer) = buffers.into_iter().find(holds) else {
-        return fail(
-            hipErrorInvalidValue,
-            format!("{bytes} bytes at {pointer:p} are not memory of the stream's device"),
-        );
-    };
-    let (offset, host) = ((address - buffer.address()) as usize, host.expose_provenance());
+    let ((buffer, offset), host) =
+        (locate(runtime, device, pointer, bytes)?, host.expose_provenance());
     device.enqueue(
         stream,
         Command::Copy(Box::new(move || copy(&buffer, offset, with_exposed_provenance_mut(host)))),
@@ -210,5 +231,30 @@ pub unsafe extern "C" fn hipMemcpyDtoHAsync(
             };
             buffer.read_bytes(offset, to);
         })
+    })
+}
+
+/// Copies between memory that the stream's device can use, when the stream gets there.
+#[unsafe(no_mangle)]
+pub extern "C" fn hipMemcpyDtoDAsync(
+    to: hipDeviceptr_t,
+    from: hipDeviceptr_t,
+    bytes: usize,
+    stream: hipStream_t,
+) -> hipError_t {
+    call("hipMemcpyDtoDAsync", |runtime| {
+        let stream = Handle::of(stream);
+        let device = runtime.stream(stream)?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        let ((to, at), (from, start)) =
+            (locate(runtime, device, to, bytes)?, locate(runtime, device, from, bytes)?);
+        let copy = move || {
+            let mut stage = vec![0; bytes];
+            from.read_bytes(start, &mut stage);
+            to.write_bytes(at, &stage);
+        };
+        device.enqueue(stream, Command::Copy(Box::new(copy)))
     })
 }

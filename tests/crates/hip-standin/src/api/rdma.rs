@@ -14,11 +14,8 @@ const UNCACHED: c_uint = 3;
 const LEAD: u64 = 1 << 16;
 
 fn holding(address: u64, len: usize) -> Option<Buffer> {
-    let holds = |buffer: &&Buffer| {
-        buffer.range().contains(&address) && len as u64 <= buffer.range().end - address
-    };
-    let mut devices = Runtime::get().ok()?.devices.iter();
-    devices.find_map(|device| device.lock().allocations.iter().find(holds).cloned())
+    let (_, buffer) = Runtime::get().ok()?.allocation(address, |it| it.buffer.clone()).ok()?;
+    (len as u64 <= buffer.range().end - address).then_some(buffer)
 }
 
 /// Device memory that no L2 holds, full of noise.

@@ -17,6 +17,7 @@ fn stand_in() -> Vec<String> {
         "src/abi.rs",
         "src/api/mod.rs",
         "src/api/device.rs",
+        "src/api/ipc.rs",
         "src/api/memory.rs",
         "src/api/module.rs",
         "src/api/stream.rs",
@@ -78,6 +79,8 @@ fn a_wrong_constant_offset_or_parameter_is_noticed() {
             "hipMalloc",
         ),
         ("count: *mut c_int", "count: *mut usize", "hipGetDeviceCount"),
+        ("reserved: [u8; 64]", "reserved: [u8; 56]", "hipIpcOpenMemHandle"),
+        ("hipPointer_attribute = 9", "hipPointer_attribute = 8", "DEVICE_ORDINAL"),
         ("hipInit(flags: c_uint)", "hipInit()", "hipInit"),
     ] {
         let sources: Vec<_> =

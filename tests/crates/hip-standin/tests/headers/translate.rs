@@ -6,9 +6,6 @@ use syn::{
     ParenthesizedGenericArguments, ReturnType, Stmt, Token, Type,
 };
 
-/// The one struct that wavebell passes to HIP.
-const PROPERTIES: &str = "hipDeviceProp_tR0600";
-
 #[derive(Default)]
 pub struct Translation {
     declarations: String,
@@ -21,7 +18,9 @@ pub struct Translation {
 /// HIP's spelling of a name: `HIP_ERROR_NOT_FOUND` is `hipErrorNotFound`.
 fn camel_case(name: &Ident) -> String {
     let name = name.to_string();
-    let Some((first, rest)) = name.split_once('_') else { return name };
+    // One enum has this spelling in the header too.
+    let parts = name.split_once('_').filter(|_| !name.starts_with("HIP_POINTER_ATTRIBUTE_"));
+    let Some((first, rest)) = parts else { return name };
     let capitalised =
         rest.split('_').map(|word| word[..1].to_uppercase() + &word[1..].to_lowercase());
     first.to_lowercase() + &capitalised.collect::<String>()
@@ -139,6 +138,8 @@ impl Translation {
             alignment = tokens.split(['(', ')']).nth(1).unwrap_or("1").to_owned();
         }
         let name = &record.ident;
+        let is_handle = name.to_string().contains("IpcMemHandle");
+        let header = if is_handle { "hipIpcMemHandle_t" } else { "hipDeviceProp_tR0600" };
         self.declarations += &format!("struct alignas({alignment}) {name} {{\n");
         for field in &record.fields {
             let ours = field.ident.as_ref().unwrap();
@@ -146,11 +147,9 @@ impl Translation {
             if !["before", "after"].iter().any(|padding| ours.to_string().contains(padding)) {
                 let theirs = camel_case(ours);
                 self.require(format!(
-                    "offsetof(rust::{name}, {ours}) == offsetof({PROPERTIES}, {theirs})"
+                    "offsetof(rust::{name}, {ours}) == offsetof({header}, {theirs})"
                 ));
-                self.require(format!(
-                    "sizeof(rust::{name}::{ours}) == sizeof({PROPERTIES}::{theirs})"
-                ));
+                self.require(format!("sizeof(rust::{name}::{ours}) == sizeof({header}::{theirs})"));
                 self.fields += 1;
             }
         }

@@ -48,10 +48,14 @@ fn a_put_lands_in_memory_that_the_caller_brought() {
         setup.run(2, |fabric| {
             let (me, file) = (fabric.rank().0 as u8, tempfile::tempfile().unwrap());
             assert!(
-                fabric.heap().register::<u8>(file.try_clone().unwrap()).unwrap_err().is_usage()
+                fabric
+                    .heap()
+                    .register_file::<u8>(file.try_clone().unwrap())
+                    .unwrap_err()
+                    .is_usage()
             );
             file.write_all_at(&[1 + me; 10], 0).unwrap();
-            let array = fabric.heap().register::<u8>(file.try_clone().unwrap())?;
+            let array = fabric.heap().register_file::<u8>(file.try_clone().unwrap())?;
             let [to, from] = [6, 0].map(|first| array.sym().part(first, 3).unwrap());
             let put = Call { to, from, ..call(op::PUT, u32::from(1 - me)) };
             setup.values(fabric, Scope::Block, |_| vec![put])?;
