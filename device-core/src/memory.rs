@@ -13,7 +13,7 @@ pub struct Region(#[doc(hidden)] pub u64);
 
 /// One rank's part of a [`Region`], as one NIC knows it.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
+#[repr(C, align(16))]
 pub struct RegionRecord {
     /// Its address, in the owner's kernels and for the NIC alike.
     pub address: Address,

@@ -14,7 +14,8 @@ use core::marker::PhantomData;
 pub struct NetRecord {
     /// The address of `ranks * qps` [`QpRecord`]s, by peer and then by index.
     pub qp_table: u64,
-    /// The address of `regions * ranks * nics` [`RegionRecord`]s, in that order.
+    /// The address of `regions * ranks * nics` [`RegionRecord`]s, in that order, and then of those
+    /// of one more region, which are zero.
     pub region_table: u64,
     /// The address of the word that takes the first error that a thread returns.
     pub status: u64,
@@ -147,9 +148,17 @@ impl<'k, N: Nic> Net<'k, N> {
         if (peer.0 >= self.record.ranks) | (index >= self.record.qps) {
             return Err(Error::on_qp(ErrorKind::Refused(Refusal::NoSuchQp), peer, index));
         }
+        // SAFETY: both have just been checked.
+        Ok(unsafe { self.qp_unchecked(peer, index) })
+    }
+
+    /// # Safety
+    /// `peer` and `index` exist.
+    #[inline(always)]
+    pub(crate) unsafe fn qp_unchecked(&self, peer: Rank, index: u32) -> Qp<'k, N> {
         let offset = (peer.0 * self.record.qps + index) * size_of::<QpRecord>() as u32;
         // SAFETY: the offset lies within the table, which is smaller than 4 GiB.
-        Ok(unsafe { Qp::new(*self, self.record.qp_table + u64::from(offset)) })
+        unsafe { Qp::new(*self, self.record.qp_table + u64::from(offset)) }
     }
 
     /// This rank's bytes of `region`.
@@ -168,14 +177,36 @@ impl<'k, N: Nic> Net<'k, N> {
         rank: Rank,
         nic: u32,
     ) -> Result<RegionRecord> {
-        let NetRecord { regions, ranks, nics, region_table, .. } = self.record;
-        if region.0 >= regions.into() {
+        if !self.has(region) {
             return Err(Refusal::NoSuchRegion.into());
         }
-        let index = (region.0 as u32 * ranks + rank.0) * nics + nic;
-        let offset = u64::from(index) * size_of::<RegionRecord>() as u64;
-        // SAFETY: the index lies within the table, which the host leaves alone during a launch.
-        Ok(unsafe { arch::constant(region_table + offset) })
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.record(self.part(region, rank) * self.record.nics + nic) })
+    }
+
+    /// The number of `rank`'s part of `region`, going by the low half of its name. A region that is
+    /// not there has empty parts.
+    #[inline(always)]
+    pub(crate) fn part(&self, region: Region, rank: Rank) -> u32 {
+        self.record.regions.min(region.0 as u32) * self.record.ranks + rank.0
+    }
+
+    /// # Safety
+    /// The table has a record number `index`: one for each NIC of each part.
+    #[inline(always)]
+    pub(crate) unsafe fn record(&self, index: u32) -> RegionRecord {
+        let address =
+            self.record.region_table + u64::from(index * size_of::<RegionRecord>() as u32);
+        // SAFETY: the table is smaller than 4 GiB, and the host leaves it alone during a launch.
+        // As two halves it takes a GPU two loads, where each field would take one at its use.
+        bytemuck::cast::<[u128; 2], _>(unsafe {
+            [arch::constant(address), arch::constant(address + 16)]
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn has(&self, region: Region) -> bool {
+        region.0 < self.record.regions.into()
     }
 
     #[inline(always)]

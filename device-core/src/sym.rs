@@ -86,6 +86,12 @@ impl<T: Pod> Sym<T> {
         self.end.wrapping_sub(self.start)
     }
 
+    /// Whether it lies within a buffer of `len` bytes.
+    #[inline(always)]
+    pub(crate) fn is_within(self, len: u64) -> bool {
+        (self.start <= self.end) & (self.end <= len)
+    }
+
     /// The number of items.
     #[inline(always)]
     pub fn len(self) -> u64 {

@@ -1,7 +1,7 @@
 //! Symmetric memory that a kernel can load and store.
 #![allow(unsafe_code)]
 
-use crate::arch::{self, Slot};
+use crate::arch;
 use crate::sym::size;
 use crate::{Net, Nic, Rank, Refusal, Result, Scope, Sym};
 use bytemuck::Pod;
@@ -44,16 +44,25 @@ impl<'k, N: Nic> Net<'k, N> {
     }
 }
 
+impl View<'_, u8> {
+    /// # Safety
+    /// The kernel may use the `len` bytes at `address` for as long as the result lives.
+    #[inline(always)]
+    pub(crate) unsafe fn bytes_at(address: u64, len: u64) -> Self {
+        Self { address, len, launch: PhantomData }
+    }
+}
+
 impl<'k, T: Pod> View<'k, T> {
     /// # Safety
     /// The kernel may use the `len` bytes at `address` for `'k`.
     #[inline(always)]
     pub(crate) unsafe fn within(address: u64, len: u64, sym: Sym<T>) -> Result<Self> {
-        let Range { start, end } = sym.byte_range();
-        if (start > end) | (end > len) {
+        if !sym.is_within(len) {
             return Err(Refusal::OutOfBounds.into());
         }
-        View::<u8> { address: address + start, len: end - start, launch: PhantomData }.cast()
+        // SAFETY: the caller's promise covers these bytes.
+        unsafe { View::bytes_at(address + sym.byte_range().start, sym.byte_len()) }.cast()
     }
 
     /// The number of items.
@@ -208,7 +217,8 @@ impl Copying {
             let head = len.min(self.to.wrapping_neg() & mask);
             let tail = head + ((len - head) & !mask);
             match mask {
-                15 => self.items::<Slot>(head, tail),
+                // A struct of 16 bytes would pass through scratch memory.
+                15 => self.items::<u128>(head, tail),
                 3 => self.items::<u32>(head, tail),
                 _ => self.items::<u8>(head, tail),
             }

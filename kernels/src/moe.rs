@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use wavebell_core::moe::{Exchange, Grouped, SCALE_GROUP, Tokens, bf16};
-use wavebell_core::{Net, Nic, Result, Scope, Sym, kernel};
+use wavebell_core::{Net, Nic, Result, Scope, Sym, View, kernel};
 
 /// The steps of a round: dispatch's two halves, the experts, and combine's two halves.
 pub const STEPS: u32 = 5;
@@ -30,9 +30,7 @@ pub struct Args {
     /// For each step, the clock's ticks in it are added to a word here.
     pub ticks: Sym<u64>,
     /// A bit for each step that is run.
-    pub steps: u32,
-    /// How many times.
-    pub rounds: u32,
+    pub steps: u64,
 }
 
 /// The value of an fp8 number in the E4M3 format, other than NaN.
@@ -74,22 +72,34 @@ fn compute<N: Nic>(net: &Net<'_, N>, args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// Adds the time since `start` to that of `step`, if `ticks` has a word for it.
+#[inline(always)]
+fn clock_in<N: Nic>(net: &Net<'_, N>, ticks: View<'_, u64>, step: u32, start: u64) {
+    if net.block() + net.thread() == 0 {
+        let before = ticks.load(step.into()).unwrap_or(0);
+        let _ = ticks.store(step.into(), before + net.clock().wrapping_sub(start));
+    }
+}
+
+/// One round. The host repeats the launch, since a loop here would run a GPU out of registers.
 #[inline(always)]
 fn moe<N: Nic>(net: Net<'_, N>, args: Args) -> Result<()> {
-    let (exchange, ticks) = (&args.exchange, net.view(args.ticks)?);
-    for turn in 0..u64::from(args.rounds) * u64::from(STEPS) {
-        let (step, start) = (turn % u64::from(STEPS), net.clock());
-        match step {
-            _ if args.steps >> step & 1 == 0 => continue,
-            0 => exchange.dispatch_send(&net, args.tokens, args.experts)?,
-            1 => exchange.dispatch_receive(&net, args.grouped)?,
-            2 => Scope::Block.agree(&net, compute(&net, &args))?,
-            3 => exchange.combine_send(&net, args.outputs)?,
-            _ => exchange.combine_receive(&net, args.combined, args.weights)?,
-        }
-        if net.block() + net.thread() == 0 {
-            ticks.store(step, ticks.load(step)? + net.clock().wrapping_sub(start))?;
-        }
+    let (ticks, net, exchange) = (net.view(args.ticks)?, &net, &args.exchange);
+    macro_rules! steps {
+        ($($number:expr => $work:expr,)*) => {$(
+            if args.steps >> $number & 1 != 0 {
+                let start = net.clock();
+                $work?;
+                clock_in(net, ticks, $number, start);
+            }
+        )*};
+    }
+    steps! {
+        0 => exchange.dispatch_send(net, args.tokens, args.experts),
+        1 => exchange.dispatch_receive(net, args.grouped),
+        EXPERTS_STEP => Scope::Block.agree(net, compute(net, &args)),
+        3 => exchange.combine_send(net, args.outputs),
+        4 => exchange.combine_receive(net, args.combined, args.weights),
     }
     Ok(())
 }

@@ -120,8 +120,8 @@ impl<'k, N: Nic> Channel<'k, N> {
     }
 
     #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
-    fn peer(&self, member: u64) -> Result<Peer<'k, N>> {
-        self.net.peer(self.members.load(member)?)?.on(self.net.block() % self.net.qps().max(1))
+    fn peer(&self, member: u64) -> Peer<'k, N> {
+        self.net.nearest_peer(self.members.get(member), self.net.block() % self.net.qps().max(1))
     }
 
     /// Copies, with the whole block, what goes to this rank or to mapped memory.
@@ -137,7 +137,7 @@ impl<'k, N: Nic> Channel<'k, N> {
                     None
                 }
                 0 => Some(self.net.view(to)?),
-                _ => self.peer(member)?.view(to)?,
+                _ => self.peer(member).view(to)?,
             };
             if let Some(to) = mapped {
                 to.copy_from(&self.net, Scope::Block, self.net.view(from)?)?;
@@ -153,14 +153,14 @@ impl<'k, N: Nic> Channel<'k, N> {
         let (word, mut borrowed) = (self.arrivals.at(self.me())?, false);
         for other in others() {
             let member = self.after(other + 1);
-            let (peer, (to, from)) = (self.peer(member)?, plan(member)?);
+            let (peer, (to, from)) = (self.peer(member), plan(member)?);
             let from = if peer.view(to)?.is_some() { from.none() } else { from };
             borrowed |= !from.is_empty();
             peer.post_signal(to, from, word, Signal::Set(round))?;
         }
         for other in others() {
             let member = self.after(other + 1);
-            let peer = self.peer(member)?;
+            let peer = self.peer(member);
             if borrowed {
                 peer.quiet()?;
             }

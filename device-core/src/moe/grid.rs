@@ -64,7 +64,7 @@ impl<'k, N: Nic> Grid<'k, N> {
         if self.passed % BARRIERS_IN_ROUND == self.half as u64 {
             return Ok(());
         }
-        unpack(error.load()).and(Err(Refusal::OutOfOrder.into()))
+        unpack(arch::uniform64(error.load())).and(Err(Refusal::OutOfOrder.into()))
     }
 
     /// Gives the block one result, and leaves an error for the other blocks to find.
@@ -132,9 +132,9 @@ impl<'k, N: Nic> Grid<'k, N> {
 
     /// `rank`, on the queue pair that both ends use.
     #[inline(always)]
-    fn peer(&self, rank: u64) -> Result<Peer<'k, N>> {
+    fn peer(&self, rank: u64) -> Peer<'k, N> {
         let net = &self.call.net;
-        net.peer(Rank(rank as u32))?.on((net.rank().0 + rank as u32) % net.qps().max(1))
+        net.nearest_peer(Rank(rank as u32), (net.rank().0 + rank as u32) % net.qps().max(1))
     }
 
     /// Sends every other rank what `staged` has for it, as where to and what, and a signal.
@@ -155,7 +155,7 @@ impl<'k, N: Nic> Grid<'k, N> {
     #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn post(&self, rank: u64, to: Place, from: Place) -> Result<()> {
         let (call, signal) = (&self.call, Signal::Set(self.round()));
-        self.peer(rank)?.post_signal(call.sym(to), call.sym(from), self.arrival(call.me()), signal)
+        self.peer(rank).post_signal(call.sym(to), call.sym(from), self.arrival(call.me()), signal)
     }
 
     /// Waits, in every block, for what all other ranks send.
@@ -168,7 +168,7 @@ impl<'k, N: Nic> Grid<'k, N> {
     fn wait(&self) -> Result<()> {
         for other in Scope::Block.items(&self.call.net, self.call.ranks() - 1) {
             let rank = self.call.other(other);
-            self.peer(rank)?.wait_until(self.arrival(rank), Compare::Ge(self.round()))?;
+            self.peer(rank).wait_until(self.arrival(rank), Compare::Ge(self.round()))?;
         }
         Ok(())
     }

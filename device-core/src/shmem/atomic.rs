@@ -144,7 +144,7 @@ impl<N: Nic> Peer<'_, N> {
         let plain = wide && matches!(change, Atomic::Add(_) | Atomic::CompareSwap { .. });
         let native = plain || N::MASKED_ATOMICS;
         let (target, waits) = match old {
-            Old::Dropped if native => (self.qp.state().sink(), false),
+            Old::Dropped if native => (self.qp().state().sink(), false),
             Old::Stored(old) if native && wide => (self.local(old)?, false),
             _ => (self.local(together::landing(&self.net)?)?, true),
         };
@@ -160,7 +160,7 @@ impl<N: Nic> Peer<'_, N> {
                 _ => Request::masked64(remote, target, change),
             };
             if !waits {
-                return self.qp.post(request).map(|()| None);
+                return self.qp().post(request).map(|()| None);
             }
             self.complete(request)?;
             let found = self.net.view(together::landing(&self.net)?)?.word(0)?.load();
@@ -196,7 +196,8 @@ impl<N: Nic> Peer<'_, N> {
     ///
     /// bnxt and ionic have only the 64-bit add and compare-and-swap. For the others this blocks,
     /// needs a heap, and rewrites the other half of a 32-bit word's 64 bits with the value that it
-    /// has: change that half only by atomics meanwhile.
+    /// has: change that half only by atomics meanwhile. Memory of the user's own must have all
+    /// those 64 bits, and start on a multiple of 8.
     #[inline(always)]
     pub fn atomic<T: AtomicWord>(&self, word: Sym<T>, change: Atomic<T>) -> Result<()> {
         self.start(word, change, Old::Dropped)

@@ -4,6 +4,7 @@
 //! would gain nothing, and make a kernel take minutes to compile.
 
 mod atomic;
+mod ends;
 mod order;
 mod signal;
 pub(crate) mod together;
@@ -14,7 +15,7 @@ pub use signal::Compare;
 
 use crate::arch::SystemWord;
 use crate::net::Paths;
-use crate::{Local, Net, Nic, Qp, Rank, Refusal, Remote, Result, Scope, Sym, View};
+use crate::{Error, ErrorKind, Net, Nic, Qp, Rank, Refusal, Result, Scope, Sym, View};
 use bytemuck::Pod;
 
 /// A rank, which may be this one, as the target of one-sided calls. It comes from [`Net::peer`].
@@ -34,18 +35,37 @@ use bytemuck::Pod;
 ///
 /// A call that takes one word takes the first of the array that it is given.
 #[derive(Clone, Copy)]
+// A `Result` has its error where the first two fields are, and the error has the rank in the same
+// place. So a GPU makes one without a branch.
+#[repr(C)]
 pub struct Peer<'k, N> {
-    net: Net<'k, N>,
-    qp: Qp<'k, N>,
+    index: u32,
     rank: Rank,
+    net: Net<'k, N>,
     scope: Scope,
+}
+
+#[inline(always)]
+fn no_such_qp(rank: Rank, index: u32) -> Error {
+    Error::on_qp(ErrorKind::Refused(Refusal::NoSuchQp), rank, index)
 }
 
 impl<'k, N: Nic> Net<'k, N> {
     /// `rank`, for calls by each thread alone, on queue pair 0.
     #[inline(always)]
     pub fn peer(&self, rank: Rank) -> Result<Peer<'k, N>> {
-        Ok(Peer { net: *self, qp: self.qp(rank, 0)?, rank, scope: Scope::Thread })
+        if rank.0 >= self.ranks() {
+            return Err(no_such_qp(rank, 0));
+        }
+        Ok(Peer { index: 0, rank, net: *self, scope: Scope::Thread })
+    }
+
+    /// The nearest peer and queue pair that exist. A `Result` that holds one keeps a GPU's registers
+    /// through all of any loop that it is in.
+    #[inline(always)]
+    pub(crate) fn nearest_peer(&self, rank: Rank, index: u32) -> Peer<'k, N> {
+        let (rank, index) = (Rank(rank.0.min(self.ranks() - 1)), index.min(self.qps() - 1));
+        Peer { index, rank, net: *self, scope: Scope::Thread }
     }
 }
 
@@ -54,7 +74,16 @@ impl<'k, N: Nic> Peer<'k, N> {
     /// The same peer, on queue pair `index`. Calls on different queue pairs are not ordered.
     #[inline(always)]
     pub fn on(self, index: u32) -> Result<Self> {
-        Ok(Self { qp: self.net.qp(self.rank, index)?, ..self })
+        if index >= self.net.qps() {
+            return Err(no_such_qp(self.rank, index));
+        }
+        Ok(Self { index, ..self })
+    }
+
+    #[inline(always)]
+    fn qp(&self) -> Qp<'k, N> {
+        // SAFETY: both were checked, but for index 0, which every fabric has.
+        unsafe { self.net.qp_unchecked(self.rank, self.index) }
     }
 
     /// The same peer, for calls that the threads of `scope` make together. Such a call acts once,
@@ -87,21 +116,17 @@ impl<'k, N: Nic> Peer<'k, N> {
         }
     }
 
+    /// Whether a mapped word may be changed without the NIC.
     #[inline(always)]
-    fn local<T: Pod>(&self, sym: Sym<T>) -> Result<Local> {
-        self.qp.local(sym.region())?.slice(sym.byte_range())
-    }
-
-    #[inline(always)]
-    fn remote<T: Pod>(&self, sym: Sym<T>) -> Result<Remote> {
-        self.qp.remote(sym.region())?.slice(sym.byte_range())
+    fn signals_by_memory(&self, atomically: bool) -> bool {
+        let paths = self.net.record.paths;
+        paths == Paths::MEMORY || paths == Paths::MIXED && !atomically
     }
 
     /// The peer's `word`, if it may be changed in that way without the NIC.
     #[inline(always)]
     fn mapped_word(&self, word: Sym<u64>, atomically: bool) -> Result<Option<SystemWord>> {
-        let paths = self.net.record.paths;
-        if paths == Paths::PARTIAL || atomically && paths != Paths::MEMORY {
+        if !self.signals_by_memory(atomically) {
             return Ok(None);
         }
         match self.view(word)? {

@@ -1,8 +1,8 @@
 //! Ordering and completion.
 
-use super::Peer;
+use super::{Peer, no_such_qp};
 use crate::net::Paths;
-use crate::{Error, ErrorKind, Local, Net, Nic, Rank, Refusal, Request, Result, Scope, arch};
+use crate::{Local, Net, Nic, Rank, Request, Result, Scope, arch};
 
 impl<N: Nic> Peer<'_, N> {
     /// Makes the caller's earlier calls to this peer, on this queue pair, take effect there before
@@ -19,9 +19,9 @@ impl<N: Nic> Peer<'_, N> {
             || {
                 // A queue pair keeps writes in order. What follows a read or an atomic may pass
                 // it, but not an empty write that is held back for it.
-                let (sink, peer_sink) = (self.qp.state().sink(), self.qp.state().peer_sink());
+                let (sink, peer_sink) = (self.qp().state().sink(), self.qp().state().peer_sink());
                 let nothing = Local::new(sink.address(), 0, sink.key());
-                self.qp.post_deferred(Request::write(peer_sink, nothing).fenced())
+                self.qp().post_deferred(Request::write(peer_sink, nothing).fenced())
             },
         )
     }
@@ -35,7 +35,7 @@ impl<N: Nic> Peer<'_, N> {
             #[inline(always)]
             || {
                 release_stores(&self.net);
-                self.qp.quiet()
+                self.qp().quiet()
             },
         )
     }
@@ -59,7 +59,7 @@ impl<N: Nic> Net<'_, N> {
         let (qps, mut result) = (self.qps().max(1), Ok(()));
         for number in scope.items(self, (self.ranks() * qps).into()) {
             let (rank, index) = (Rank(number as u32 / qps), number as u32 % qps);
-            let unconnected = Error::on_qp(ErrorKind::Refused(Refusal::NoSuchQp), rank, index);
+            let unconnected = no_such_qp(rank, index);
             let done = match self.qp(rank, index) {
                 Ok(qp) => qp.quiet(),
                 Err(error) => Err(error),

@@ -73,7 +73,7 @@ impl<N: Nic> Peer<'_, N> {
                     apply(word, signal);
                     Ok(())
                 }
-                None => self.qp.signal(self.remote(word)?, signal),
+                None => self.qp().signal(self.remote(word)?, signal),
             },
         )
     }
@@ -102,6 +102,7 @@ impl<N: Nic> Peer<'_, N> {
 
     /// One thread's put with signal, where `from` is empty if the data has been stored already.
     #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    #[allow(unsafe_code)]
     pub(crate) fn post_signal<T: Pod>(
         &self,
         to: Sym<T>,
@@ -109,14 +110,19 @@ impl<N: Nic> Peer<'_, N> {
         word: Sym<u64>,
         signal: Signal,
     ) -> Result<()> {
-        if let Some(word) = self.mapped_word(word, matches!(signal, Signal::Add(_)))?
-            && from.is_empty()
-        {
-            apply(word, signal);
+        let ((from, to), (_, word)) = (self.ends(from, to), self.ends(word, word));
+        if !(from.exists() & to.exists() & word.exists()) {
+            return Err(self.refusal(if from.exists() { word } else { from }, to));
+        }
+        let by_memory = self.signals_by_memory(matches!(signal, Signal::Add(_)));
+        let is_word = (word.remote().len() >= 8) & word.mapped().is_multiple_of(8);
+        if by_memory & from.local().is_empty() & (word.mapped() != 0) & is_word {
+            // SAFETY: the word is aligned, and lies within a buffer that is mapped for the launch.
+            apply(unsafe { SystemWord::at(word.mapped()) }, signal);
             return Ok(());
         }
         // A post releases the scope's stores too, if the data went that way.
-        self.qp.put_signal(self.remote(to)?, self.local(from)?, self.remote(word)?, signal)
+        self.qp().put_signal(to.remote(), from.local(), word.remote(), signal)
     }
 
     /// [`put_signal_nbi`](Self::put_signal_nbi), after which `from` may be changed.
@@ -157,7 +163,7 @@ impl<N: Nic> Peer<'_, N> {
             #[inline(always)]
             || {
                 let (memory, offset) = (self.net.memory(word.region())?, word.byte_range().start);
-                self.qp.wait_word(&memory, offset, |value| condition.holds(value))
+                self.qp().wait_word(&memory, offset, |value| condition.holds(value))
             },
         )
     }

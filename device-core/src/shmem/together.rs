@@ -3,7 +3,7 @@
 //! Each thread of a launch has two words of scratch memory: one for what its atomics fetch, and
 //! one through which it speaks to its block, if it is the first there.
 
-use crate::arch::SystemWord;
+use crate::arch::{SystemWord, uniform64};
 use crate::scope::wave_mask;
 use crate::{Error, Net, Nic, Refusal, Region, Result, Scope, Sym};
 
@@ -67,7 +67,7 @@ impl Scope {
                     word.store(value);
                 }
                 net.sync_block();
-                Ok(word.load())
+                Ok(uniform64(word.load()))
             }
         }
     }
@@ -100,7 +100,7 @@ impl Scope {
                     word.store(pack(result));
                 }
                 net.sync_block();
-                unpack(word.load())
+                unpack(uniform64(word.load()))
             }
         }
     }

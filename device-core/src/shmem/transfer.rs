@@ -22,53 +22,50 @@ impl<'k, N: Nic> Peer<'k, N> {
     /// Posts `request` and waits for it.
     #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub(super) fn complete(&self, request: Request) -> Result<()> {
-        self.qp.wait(self.qp.post_signaled(request)?)
+        self.qp().wait(self.qp().post_signaled(request)?)
+    }
+
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    fn store<T: Pod>(&self, to: Sym<T>, from: Sym<T>, blocking: bool) -> Result<()> {
+        self.transfer(
+            (from, to),
+            #[inline(always)]
+            |from, to| match blocking {
+                true => self.complete(Request::write(to, from)),
+                false => self.qp().put(to, from),
+            },
+            #[inline(always)]
+            |from, to| self.copy(to, from),
+        )
     }
 
     /// Starts to copy all of this rank's `from` to the start of the peer's `to`.
-    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    #[inline(always)]
     pub fn put_nbi<T: Pod>(&self, to: Sym<T>, from: Sym<T>) -> Result<()> {
-        if let Some(to) = self.view(to)? {
-            return self.copy(to, self.net.view(from)?);
-        }
-        self.scope.lead(
-            &self.net,
-            #[inline(always)]
-            || self.qp.put(self.remote(to)?, self.local(from)?),
-        )
+        self.store(to, from, false)
     }
 
     /// Copies all of this rank's `from` to the start of the peer's `to`. When it returns, `from`
     /// may be changed; only a [`quiet`](Self::quiet) says that the data has arrived.
-    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    #[inline(always)]
     pub fn put<T: Pod>(&self, to: Sym<T>, from: Sym<T>) -> Result<()> {
-        if let Some(to) = self.view(to)? {
-            return self.copy(to, self.net.view(from)?);
-        }
-        self.scope.lead(
-            &self.net,
-            #[inline(always)]
-            || self.complete(Request::write(self.remote(to)?, self.local(from)?)),
-        )
+        self.store(to, from, true)
     }
 
     #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     fn fetch<T: Pod>(&self, to: Sym<T>, from: Sym<T>, blocking: bool) -> Result<()> {
-        if let Some(from) = self.view(from)? {
-            // These loads must not be served from lines that an earlier get left in a cache.
-            arch::acquire_from_nic();
-            return self.copy(self.net.view(to)?, from);
-        }
-        self.scope.lead(
-            &self.net,
+        self.transfer(
+            (to, from),
             #[inline(always)]
-            || {
-                let (to, from) = (self.local(to)?, self.remote(from)?);
-                if blocking {
-                    self.complete(Request::read(to, from))
-                } else {
-                    self.qp.get(to, from)
-                }
+            |to, from| match blocking {
+                true => self.complete(Request::read(to, from)),
+                false => self.qp().get(to, from),
+            },
+            #[inline(always)]
+            |to, from| {
+                // These loads must not be served from lines that an earlier get left in a cache.
+                arch::acquire_from_nic();
+                self.copy(to, from)
             },
         )
     }
@@ -95,7 +92,7 @@ impl<'k, N: Nic> Peer<'k, N> {
             #[inline(always)]
             || match self.view(to)? {
                 Some(to) => to.store(0, value),
-                None => self.qp.post(Request::write_inline(self.remote(to)?, bytes_of(&value))),
+                None => self.qp().post(Request::write_inline(self.remote(to)?, bytes_of(&value))),
             },
         )
     }

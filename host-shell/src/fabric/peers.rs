@@ -8,6 +8,7 @@ use crate::{Config, Error, GpuKind, Rank, Region, Result, TransportKind};
 use bytemuck::Pod;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 use wavebell_core::raw::{Paths, RegionRecord};
 
 /// The near ranks' parts of a region.
@@ -145,15 +146,15 @@ impl PeerMemory {
 }
 
 /// What a put into peer memory is measured against: `memcpy` or the GPU's device-to-device copy of
-/// `from` into `to` at `peer`, `times` times in a row. Says whether that array is in a GPU's
-/// memory, or nothing if it is not mapped here.
+/// `from` into `to` at `peer`, `times` times in a row. Gives the time and whether that array is
+/// in a GPU's memory, or nothing if it is not mapped here.
 #[allow(unsafe_code)]
 pub fn platform_copy<T: Pod>(
     fabric: &mut Fabric,
     (peer, to): (Rank, &Symmetric<T>),
     from: &Symmetric<T>,
     times: u32,
-) -> Result<Option<bool>> {
+) -> Result<Option<(Duration, bool)>> {
     let [to_bytes, from_bytes] = [to, from].map(|array| array.sym().byte_range());
     let part = |rank, array: &Symmetric<T>, end| {
         let parts = &fabric.peer_memory.mappings.get(&array.sym().region().0)?.parts;
@@ -164,5 +165,6 @@ pub fn platform_copy<T: Pod>(
     let len = to.sym().byte_len().min(from.sym().byte_len()) as usize;
     let (to, from) = (target.address() + to_bytes.start, source.address() + from_bytes.start);
     // SAFETY: both lie within buffers that are mapped here, and this rank runs no kernel.
-    unsafe { fabric.gpu.copy(to, from, len, times) }.map(|()| Some(target.host().is_none()))
+    unsafe { fabric.gpu.copy(to, from, len, times) }
+        .map(|time| Some((time, target.host().is_none())))
 }

@@ -9,6 +9,7 @@ use wavebell_core::raw::RegionRecord;
 pub(super) struct Regions {
     /// The records of one region: one for each rank and NIC.
     width: usize,
+    /// They end with those of one more region, which are zero.
     records: Vec<RegionRecord>,
     /// A free place has empty records, so a kernel that still names it reaches no memory.
     memory: Vec<Option<Arc<Memory>>>,
@@ -18,7 +19,8 @@ pub(super) struct Regions {
 
 impl Regions {
     pub fn new(width: usize) -> Self {
-        Self { width, records: Vec::new(), memory: Vec::new(), on_device: None, changed: true }
+        let records = vec![RegionRecord::default(); width];
+        Self { width, records, memory: Vec::new(), on_device: None, changed: true }
     }
 
     pub fn count(&self) -> u32 {
@@ -28,7 +30,8 @@ impl Regions {
     /// The first free place. Ranks allocate and free together, so it is the same on all.
     pub fn vacancy(&self) -> Result<Region> {
         let place = self.memory.iter().position(Option::is_none).unwrap_or(self.memory.len());
-        if place >= MAX_BUFFERS as usize || (place + 1) * self.width > u32::MAX as usize {
+        let table_bytes = (place + 2) * self.width * size_of::<RegionRecord>();
+        if place >= MAX_BUFFERS as usize || table_bytes > u32::MAX as usize {
             return Err(Error::setting(
                 "buffer",
                 format!("there are {place} already, which is the limit"),
@@ -52,7 +55,7 @@ impl Regions {
     pub fn set(&mut self, region: Region, entry: Option<(Arc<Memory>, Vec<RegionRecord>)>) {
         let place = region.0 as usize;
         self.memory.resize_with(self.memory.len().max(place + 1), || None);
-        self.records.resize(self.memory.len() * self.width, RegionRecord::default());
+        self.records.resize((self.memory.len() + 1) * self.width, RegionRecord::default());
         let row = &mut self.records[place * self.width..][..self.width];
         row.fill(RegionRecord::default());
         self.memory[place] = entry.map(|(memory, records)| {

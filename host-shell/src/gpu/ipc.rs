@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 /// What another process opens an allocation by. HIP's and CUDA's have the same size.
 pub(super) type IpcHandle = [u8; 64];
@@ -34,19 +35,24 @@ pub(super) trait Ipc {
     fn enable_peer(&self, ordinal: i32) -> Result<()>;
     /// Whether atomics on the memory of the GPU at `pci_address` are atomic with that GPU's own.
     fn has_atomics_with(&self, pci_address: &CStr) -> bool;
-    /// Has the runtime copy `len` bytes of device memory, `times` times in a row, and waits.
-    fn copy(&self, to: u64, from: u64, len: usize, times: u32) -> Result<()>;
+    /// Times `times` of the runtime's copies of `len` bytes of device memory.
+    fn copy(&self, to: u64, from: u64, len: usize, times: u32) -> Result<Duration>;
 }
 
-/// Calls `enqueue` `times` times with a stream of its own, and waits for that.
+/// Times `times` calls of `enqueue` on a stream of their own, after one that warms it up.
 pub(super) fn repeat(
     runtime: &impl Runtime,
     times: u32,
     enqueue: impl Fn(Handle) -> Result<()>,
-) -> Result<()> {
+) -> Result<Duration> {
     let stream = runtime.create_stream()?;
-    let queued = (0..times).try_for_each(|_| enqueue(stream));
-    queued.and(runtime.synchronize(stream)).and(runtime.destroy_stream(stream))
+    let run = |times| {
+        let start = Instant::now();
+        let queued = (0..times).try_for_each(|_| enqueue(stream));
+        queued.and(runtime.synchronize(stream)).map(|()| start.elapsed())
+    };
+    let time = run(1).and_then(|_| run(times));
+    runtime.destroy_stream(stream).and(time)
 }
 
 /// The memory that ranks of this process are offering just now, by token.
@@ -256,18 +262,25 @@ impl Gpu {
         Arc::ptr_eq(&self.device, &other.device)
     }
 
-    /// Makes the platform's own copy between two addresses of kernels, `times` times in a row.
+    /// Times the platform's own copy between two addresses of kernels, `times` times in a row.
     ///
     /// # Safety
     /// Both have `len` bytes, which nothing else uses meanwhile.
     #[allow(unsafe_code)]
-    pub(crate) unsafe fn copy(&self, to: u64, from: u64, len: usize, times: u32) -> Result<()> {
+    pub(crate) unsafe fn copy(
+        &self,
+        to: u64,
+        from: u64,
+        len: usize,
+        times: u32,
+    ) -> Result<Duration> {
         if let Some(runtime) = self.device.rdma() {
             return runtime.copy(to, from, len, times);
         }
         let [to, from] = [to, from].map(|at| std::ptr::with_exposed_provenance_mut::<u8>(at as _));
+        let start = Instant::now();
         // SAFETY: the caller's promise.
         (0..times).for_each(|_| unsafe { std::hint::black_box(to).copy_from(from, len) });
-        Ok(())
+        Ok(start.elapsed())
     }
 }

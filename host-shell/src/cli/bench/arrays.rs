@@ -11,7 +11,6 @@ use crate::cli::ranks::{Context, Program, watch};
 use crate::cli::run::summary::Summary;
 use clap::Args;
 use serde_json::{Value, json};
-use std::time::Instant;
 use wavebell::inspect::platform_copy;
 use wavebell::{Fabric, Rank};
 use wavebell_core::Team;
@@ -71,10 +70,11 @@ impl Arrays<'_> {
         let (mut on_gpu, mut ratios) = (None, Vec::new());
         let (calls, samples) = repeats.measure(|calls| {
             run(fabric, calls)?;
-            let (seconds, start) = (elapsed(fabric, &times)?, Instant::now());
+            let seconds = elapsed(fabric, &times)?;
             if team.is_none() && me == 0 {
-                on_gpu = platform_copy(fabric, (Rank(1 % ranks), &spare), &from, calls)?;
-                ratios.push(start.elapsed().as_secs_f64() / seconds);
+                let copied = platform_copy(fabric, (Rank(1 % ranks), &spare), &from, calls)?;
+                on_gpu = copied.map(|(_, on_gpu)| on_gpu);
+                ratios.extend(copied.map(|(time, _)| time.as_secs_f64() / seconds));
             }
             slowest(fabric, seconds)
         })?;

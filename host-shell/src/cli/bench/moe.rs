@@ -1,4 +1,4 @@
-//! `wavebell bench moe`: dispatch and combine, round after round in one launch.
+//! `wavebell bench moe`: dispatch and combine, round after round.
 
 use super::report::{Repeats, Report, Samples};
 use super::traffic::{count_into, slowest};

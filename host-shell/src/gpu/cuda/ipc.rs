@@ -7,6 +7,7 @@ use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{self, CUipcMemHandle, CUpointer_attribute as Attribute, CUresult};
 use std::ffi::CStr;
 use std::ops::Range;
+use std::time::Duration;
 
 impl Cuda {
     /// `T` is the type that the driver gives `which`.
@@ -68,7 +69,7 @@ impl Ipc for Cuda {
                     && native != 0)
     }
 
-    fn copy(&self, to: u64, from: u64, len: usize, times: u32) -> Result<()> {
+    fn copy(&self, to: u64, from: u64, len: usize, times: u32) -> Result<Duration> {
         repeat(self, times, |stream| cuda!(self, cuMemcpyDtoDAsync_v2(to, from, len, stream.get())))
     }
 }

@@ -7,6 +7,7 @@ use crate::gpu::ipc::{Ipc, IpcHandle, repeat};
 use std::ffi::CStr;
 use std::ops::Range;
 use std::ptr::null_mut;
+use std::time::Duration;
 
 impl Ipc for Hip {
     fn ordinal(&self) -> i32 {
@@ -55,7 +56,7 @@ impl Ipc for Hip {
         true
     }
 
-    fn copy(&self, to: u64, from: u64, len: usize, times: u32) -> Result<()> {
+    fn copy(&self, to: u64, from: u64, len: usize, times: u32) -> Result<Duration> {
         let (api, to, from) = (self.api()?, to as Pointer, from as Pointer);
         repeat(self, times, |stream| hip!(api, hipMemcpyDtoDAsync(to, from, len, stream.get())))
     }

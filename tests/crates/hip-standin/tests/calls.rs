@@ -149,3 +149,25 @@ fn occupancy_falls_with_threads_and_lds() {
         assert_eq!((code, blocks), (hipSuccess, expected), "{threads} threads, {lds} bytes");
     }
 }
+
+#[test]
+fn ipc_takes_whole_allocations_and_other_processes_which_must_close_them_first() {
+    let (memory, mut handle) = (malloc(100).unwrap(), hipIpcMemHandle_t { reserved: [0; _] });
+    let (inside, mut len) = (memory.wrapping_byte_add(99), 0);
+    // SAFETY: each pointer to a result is a place for it.
+    unsafe {
+        assert_eq!(get(|out| hipMemGetAddressRange(out, &raw mut len, inside)), Ok(memory));
+        assert_eq!(hipIpcGetMemHandle(&raw mut handle, inside), hipErrorInvalidValue);
+        assert_eq!(hipIpcGetMemHandle(&raw mut handle, memory), hipSuccess);
+        let own = hipIpcMemHandle_t { reserved: handle.reserved };
+        let opened = get(|out| hipIpcOpenMemHandle(out, own, hipIpcMemLazyEnablePeerAccess));
+        assert_eq!((len, opened), (100, Err(hipErrorInvalidContext)));
+    }
+    assert_eq!([hipGetLastError(), hipGetLastError()], [hipErrorInvalidContext, hipSuccess]);
+    assert_eq!(hipIpcCloseMemHandle(memory), hipErrorInvalidDevicePointer);
+    // Another process would hold this lock. The handle's second word is the file's descriptor.
+    let descriptor = u64::from_le_bytes(handle.reserved.as_chunks().0[1]);
+    let file = std::fs::File::open(format!("/proc/self/fd/{descriptor}")).unwrap();
+    file.lock_shared().unwrap();
+    assert_eq!(hipFree(memory), hipErrorInvalidValue);
+}

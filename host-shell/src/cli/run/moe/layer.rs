@@ -52,7 +52,6 @@ impl<'a> Layer<'a> {
             combined: combined.sym(),
             ticks: ticks.sym(),
             steps: 0,
-            rounds: 0,
         };
         Ok(Self { workload, args, values, scales, experts, weights, counts, combined, ticks })
     }
@@ -75,10 +74,14 @@ impl<'a> Layer<'a> {
         Ok(self.combined.write(0, &vec![bf16::NAN; self.combined.len() as usize])?)
     }
 
-    /// Runs the steps that have a bit in `steps`, `rounds` times, in one launch.
+    /// Runs the steps that have a bit in `steps`, `rounds` times. As in the replay of a graph, the
+    /// launches are all the same, and on a GPU the host waits for none but the last.
     pub fn launch(&self, fabric: &mut Fabric, steps: u32, rounds: u32) -> Result<()> {
         let shape = self.workload.launch.shape(fabric.gpu());
-        watch(fabric.start(Moe, shape, Args { steps, rounds, ..self.args })?, || {})
+        let args = Args { steps: steps.into(), ..self.args };
+        let mut running = fabric.start(Moe, shape, args)?;
+        (1..rounds).try_for_each(|_| running.push(Moe, shape, args))?;
+        watch(running, || {})
     }
 
     /// Checks every expert's count and every value of the result.

@@ -1,11 +1,12 @@
 //! What a one-sided put costs on top of a queue's.
 
-use crate::shipped;
+use crate::{built, shipped};
 use wavebell_core::{Family, Region, Sym};
 use wavebell_counts::measure::{Library, checked_put};
 use wavebell_counts::nic::Geometry;
 use wavebell_counts::ours::Wavebell;
 use wavebell_counts::requests;
+use wavebell_gfx942::toolchain::Toolchain;
 use wavebell_kernels::probes::{OneSidedPut, Probe};
 
 /// The same request, with handles in place of its spans.
@@ -16,7 +17,7 @@ fn with_handles(probe: &Probe) -> Probe {
 }
 
 #[test]
-fn a_one_sided_put_posts_the_same_with_no_more_fences() {
+fn a_one_sided_put_posts_the_same_in_15_percent_more_instructions_and_no_more_fences() {
     for (&family, threads) in Family::ALL.iter().flat_map(|family| [(family, 1), (family, 64)]) {
         let (geometry, probes) = (Geometry::roomy(family), requests::distinct(threads));
         let queue = checked_put::<Wavebell>(shipped(), geometry, threads, 1, 0).unwrap();
@@ -25,6 +26,22 @@ fn a_one_sided_put_posts_the_same_with_no_more_fences() {
         let ours = library.run::<OneSidedPut>(&handles, 1).unwrap().total();
         library.nic().log().check(requests::writes(&probes, 1)).unwrap();
         println!("{family}, {threads} lanes: {} beside {}", ours.instructions, queue.instructions);
+        assert!(100 * ours.instructions <= 115 * queue.instructions, "{family}, {threads} lanes");
         assert!(ours.write_backs <= queue.write_backs && ours.invalidates <= queue.invalidates);
+    }
+}
+
+#[test]
+fn a_one_sided_put_and_a_round_of_moe_use_no_scratch_memory_and_no_lds() {
+    let Some(tools) = Toolchain::find_or_skip() else { return };
+    let code = built("gfx942");
+    for family in Family::ALL {
+        for kernel in ["probe_one_sided_put", "moe"] {
+            let listing = tools.disassemble(&code, Some(&format!("{kernel}_{family}")));
+            let starts = ["scratch_", "ds_read", "ds_write"];
+            let uses =
+                listing.iter().filter(|(_, text)| starts.iter().any(|it| text.starts_with(it)));
+            assert_eq!((listing.is_empty(), uses.count()), (false, 0), "{kernel} on {family}");
+        }
     }
 }

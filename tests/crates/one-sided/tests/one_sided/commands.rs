@@ -2,7 +2,7 @@
 
 use std::process::Command;
 use wavebell_test_support::{
-    code, fail, full, json_lines, succeed, wavebell, wavebell_on_interpreter,
+    code, fail, is_full, json_lines, succeed, wavebell, wavebell_on_interpreter,
 };
 
 const DEEPSEEK: &str = "--tokens 128 --hidden 7168 --experts 256 --top-k 8";
@@ -48,23 +48,28 @@ fn moe_holds_at_the_edges_of_its_shape() {
 
 #[test]
 fn moe_holds_for_deepseeks_shape() {
-    for more in ["--ranks 2", "--ranks 4 --fp8 --hosts 2 --peer-memory"] {
+    let each_nic =
+        ["mlx5", "bnxt", "ionic"].map(|nic| format!("--ranks 8 --nic {nic} --fault jitter,seed=5"));
+    let slow = each_nic.iter().map(String::as_str).filter(|_| is_full());
+    for more in ["--ranks 2", "--ranks 4 --fp8 --hosts 2 --peer-memory"].into_iter().chain(slow) {
         verified(&mut on_cpu(&format!("run moe {DEEPSEEK} --rounds 1 {more} --timeout 300")));
     }
 }
 
 #[test]
 fn moe_holds_over_a_thousand_rounds() {
-    verified(&mut on_cpu(
-        "run moe --ranks 3 --tokens 4 --hidden 16 --experts 6 --top-k 2 --routing uneven \
-         --rounds 1000 --fault jitter,seed=3 --timeout 300",
-    ));
+    for path in PATHS.iter().take(if is_full() { 5 } else { 1 }) {
+        verified(&mut on_cpu(&format!(
+            "run moe --ranks 3 --tokens 4 --hidden 16 --experts 6 --top-k 2 --routing uneven \
+             --rounds 1000 {path} --fault jitter,seed=3 --timeout 300"
+        )));
+    }
 }
 
 #[test]
 fn moe_holds_on_the_interpreter() {
     let folder = code("gfx942");
-    for path in PATHS.iter().rev().take(if full() { 5 } else { 1 }) {
+    for path in PATHS.iter().rev().take(if is_full() { 5 } else { 1 }) {
         let arguments = format!(
             "run moe --gpu amd --json --ranks 3 --tokens 5 --hidden 136 --experts 6 --top-k 3 \
              --drop 10 --rounds 2 --fault jitter,seed=1 --timeout 300 {path} --code"
@@ -85,6 +90,15 @@ fn a_failed_moe_names_the_rank_where_that_began() {
     ] {
         let errors = fail(&mut on_cpu(&format!("run moe --timeout 300 {arguments}")), 1);
         assert!(errors.contains(cause), "{errors}");
+    }
+}
+
+#[test]
+fn a_collective_with_a_dead_member_fails_and_names_it() {
+    for path in ["--ranks 3", "--ranks 4 --hosts 2 --peer-memory"] {
+        let bench = format!("bench allreduce {path} --fault kill,rank=1,after=5 --timeout 300");
+        let errors = fail(&mut on_cpu(&bench), 1);
+        assert!(errors.contains("cause: rank 1 "), "{errors}");
     }
 }
 

@@ -6,7 +6,8 @@ use crate::processes::in_processes;
 use crate::registered::{GUARD, LEN, own};
 use crate::setups::{INTERPRETER, Setup};
 use serde_json::Value;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
+use wavebell::build::Source;
 use wavebell::{Code, Fabric, Gpu, GpuKind, Result, Shape};
 use wavebell_kernels::one_sided::{PeerCopy, Work};
 use wavebell_test_support::{
@@ -14,9 +15,8 @@ use wavebell_test_support::{
 };
 
 fn open(ordinal: u32) -> Gpu {
-    static CODE: LazyLock<Code> = LazyLock::new(|| Code::Folder(code("gfx942")));
     load_interpreter();
-    Gpu::open(GpuKind::Amd, ordinal, &CODE).unwrap()
+    Gpu::open(GpuKind::Amd, ordinal, &Code::Build(Source::shipped())).unwrap()
 }
 
 /// Each rank puts the second half of a slice of its own allocation into the first half at the next
@@ -53,7 +53,6 @@ fn a_slice_of_device_memory_is_reached_and_its_guard_bytes_are_not() {
 
 #[test]
 fn another_process_reaches_it_through_ipc() {
-    code("gfx942");
     in_processes(2, &[], |job| {
         let (job, gpu, mut config) = (Arc::new(job), open(0), Setup::plain().config);
         for (peer_memory, bytes) in [(false, 2400), (true, 0)] {
@@ -67,7 +66,6 @@ fn another_process_reaches_it_through_ipc() {
 
 #[test]
 fn a_thread_on_another_gpu_reaches_it_through_peer_access() {
-    code("gfx942");
     in_processes(1, &[("WAVEBELL_STANDIN_DEVICES", "2")], |_| {
         let (gpus, mut config) = ([0, 1].map(open), Setup::plain().config);
         config.peer_memory = true;

@@ -1,0 +1,111 @@
+//! Looking up the arrays of a call.
+//!
+//! A branch costs a GPU half a dozen instructions, and a `?` twice that. So a call finds all its
+//! arrays without one, and then branches once.
+#![allow(unsafe_code)]
+
+use super::Peer;
+use crate::memory::RegionRecord;
+use crate::{Address, Error, Local, Nic, Rank, Refusal, Remote, Result, Sym, View};
+use bytemuck::Pod;
+
+/// An array, which may not exist, and the buffer that it should lie in.
+#[derive(Clone, Copy)]
+pub(super) struct End {
+    sym: Sym<u8>,
+    buffer: RegionRecord,
+}
+
+impl End {
+    #[inline(always)]
+    pub fn exists(&self) -> bool {
+        (self.sym.region().0 >> 32 == 0) & self.sym.is_within(self.buffer.len)
+    }
+
+    #[inline(always)]
+    fn address(&self) -> Address {
+        Address(self.buffer.address.0.wrapping_add(self.sym.byte_range().start))
+    }
+
+    #[inline(always)]
+    pub fn local(&self) -> Local {
+        Local::new(self.address(), self.sym.byte_len(), self.buffer.local_key)
+    }
+
+    #[inline(always)]
+    pub fn remote(&self) -> Remote {
+        Remote::new(self.address(), self.sym.byte_len(), self.buffer.remote_key)
+    }
+
+    /// Its address in this rank's kernels, if it exists and is peer memory, or else 0.
+    #[inline(always)]
+    pub fn mapped(&self) -> u64 {
+        let is_mapped = self.exists() & (self.buffer.mapped != 0);
+        if is_mapped { self.buffer.mapped + self.sym.byte_range().start } else { 0 }
+    }
+}
+
+impl<'k, N: Nic> Peer<'k, N> {
+    /// This rank's array and the peer's.
+    #[inline(always)]
+    pub(super) fn ends<T: Pod>(&self, ours: Sym<T>, theirs: Sym<T>) -> (End, End) {
+        let (net, nics) = (&self.net, self.net.record.nics);
+        let part = |sym: Sym<T>, rank: Rank| net.part(sym.region(), rank);
+        let (mut here, mut there) = (part(ours, net.rank()), part(theirs, self.rank));
+        if nics != 1 {
+            let nic = self.qp().state().nic();
+            (here, there) = (here * nics + nic, there * nics + nic);
+        }
+        // SAFETY: both ranks exist, and so does a queue pair's NIC.
+        let (here, there) = unsafe { (net.record(here), net.record(there)) };
+        (End { sym: ours.cast(), buffer: here }, End { sym: theirs.cast(), buffer: there })
+    }
+
+    /// Why a call is refused in which `first` or `second` does not exist.
+    #[inline(always)]
+    pub(super) fn refusal(&self, first: End, second: End) -> Error {
+        let known = self.net.has(first.sym.region()) & self.net.has(second.sym.region());
+        if known { Refusal::OutOfBounds } else { Refusal::NoSuchRegion }.into()
+    }
+
+    #[inline(always)]
+    pub(super) fn local<T: Pod>(&self, sym: Sym<T>) -> Result<Local> {
+        let (end, _) = self.ends(sym, sym);
+        if end.exists() { Ok(end.local()) } else { Err(self.refusal(end, end)) }
+    }
+
+    #[inline(always)]
+    pub(super) fn remote<T: Pod>(&self, sym: Sym<T>) -> Result<Remote> {
+        let (_, end) = self.ends(sym, sym);
+        if end.exists() { Ok(end.remote()) } else { Err(self.refusal(end, end)) }
+    }
+
+    /// Checks this rank's array `ours` and the peer's `theirs`. Then the scope's first thread gets
+    /// them for a `request`, or, if the peer's is mapped, all threads for a `copy`.
+    #[inline(always)]
+    pub(super) fn transfer<T: Pod>(
+        &self,
+        (ours, theirs): (Sym<T>, Sym<T>),
+        request: impl FnOnce(Local, Remote) -> Result<()>,
+        copy: impl FnOnce(View<'k, u8>, View<'k, u8>) -> Result<()>,
+    ) -> Result<()> {
+        let (ours, theirs) = self.ends(ours, theirs);
+        // Only forged bits pass this and do not exist, and the NIC keeps those within a buffer.
+        let ends_within = |end: End| end.sym.byte_range().end <= end.buffer.len;
+        if (theirs.buffer.mapped == 0) & ends_within(ours) & ends_within(theirs) {
+            return self.scope.lead(
+                &self.net,
+                #[inline(always)]
+                || request(ours.local(), theirs.remote()),
+            );
+        }
+        if !(ours.exists() & theirs.exists()) {
+            return Err(self.refusal(ours, theirs));
+        }
+        // SAFETY: both lie within their buffers, which the host keeps mapped through a launch.
+        unsafe {
+            let own = View::bytes_at(ours.address().0, ours.sym.byte_len());
+            copy(own, View::bytes_at(theirs.mapped(), theirs.sym.byte_len()))
+        }
+    }
+}
