@@ -82,3 +82,46 @@ fn the_whole_conformance_suite_passes_through_the_proxy() {
         assert!(printed.contains(&format!("{} filtered out", SOFT_ONLY.len())), "{printed}");
     }
 }
+
+/// The one-sided tests that run by default: a buffer of the caller's, and a test each of transfers,
+/// atomics and collectives.
+const QUICK_ONE_SIDED: &[&str] = &[
+    "a_slice_is_reached_and_its_guard_bytes_are_not::on_cpu",
+    "values_travel_and_a_fence_orders_them::on_cpu",
+    "racing_atomics_lose_nothing::on_cpu",
+    "all_reduce_repeats_in_place_without_the_host::on_cpu",
+];
+
+/// All the others, but for those that need the interpreter or the soft NIC's faults.
+const ALL_ONE_SIDED: &[&str] =
+    &["--skip=on_interpreter", "--skip=ipc::", "--skip=commands::", "--skip=the_soft_nic"];
+
+/// Runs `run moe` and `run halo` for each of `nics`, and then some of the one-sided suite. Returns
+/// how many of its tests passed.
+fn examples_and_one_sided(nics: &[&str], tests: &[&str]) -> Option<usize> {
+    let (programs, names) = (with_verbs()?, nics.join(" "));
+    let suite = suite_with_verbs("wavebell-one-sided-tests", "one_sided");
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/one-sided-in-guest");
+    let command = [script.as_os_str(), programs.as_os_str(), names.as_ref(), suite.as_os_str()];
+    let printed = in_guest(&command, tests)?;
+    let lines = printed.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let runs = lines.map(|it| json!([it["example"], it["nic"], it["transport"], it["verified"]]));
+    let due = |nic| ["moe", "moe", "halo"].map(|example| json!([example, nic, "proxy", true]));
+    assert!(runs.eq(nics.iter().flat_map(due)), "{printed}");
+    let passed = printed.split("test result: ok. ").nth(1).and_then(|rest| rest.split(' ').next());
+    Some(passed.expect("the suite's result").parse().unwrap())
+}
+
+#[test]
+fn moe_halo_and_one_sided_calls_pass_through_the_proxy() {
+    let Some(passed) = examples_and_one_sided(&["bnxt"], QUICK_ONE_SIDED) else { return };
+    assert_eq!(passed, QUICK_ONE_SIDED.len());
+}
+
+#[test]
+fn they_and_the_whole_one_sided_suite_pass_in_each_format() {
+    if full() {
+        let passed = examples_and_one_sided(&["mlx5", "bnxt", "ionic"], ALL_ONE_SIDED);
+        assert!(passed.is_none_or(|passed| passed >= 25), "{passed:?}");
+    }
+}

@@ -103,6 +103,27 @@ fn direct_queues_pass_the_conformance_tests_of_receives_rights_and_wrapping() {
     }
 }
 
+/// The stand-in NIC finds a dma-buf's bytes by the offset that it was given.
+#[test]
+fn a_slice_of_the_callers_gpu_memory_is_registered_in_either_way() {
+    let machine = Fixture::with(Family::Mlx5);
+    if on_stand_ins(&machine, "wavebell").is_none() {
+        return;
+    }
+    let suite = suite_with_verbs("wavebell-one-sided-tests", "one_sided");
+    for (transport, lacking) in [
+        ("direct", "STANDIN_NO_PEER_MEMORY"),
+        ("direct", "STANDIN_NO_DMA_BUF"),
+        ("proxy", "STANDIN_NO_PEER_MEMORY"),
+    ] {
+        let mut command = on_stand_ins(&machine, &suite).unwrap();
+        command.envs([("WAVEBELL_TRANSPORT", transport), (lacking, "1")]);
+        let output = succeed(command.arg("a_slice_of_device_memory"));
+        assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"));
+        counted(&output.stderr);
+    }
+}
+
 #[test]
 fn gpu_memory_is_a_dma_buf_or_else_peer_memory() {
     let machine = Fixture::with(Family::Mlx5);
