@@ -79,6 +79,7 @@ pub mod raw {
         Bell, Completion, CqeBytes, Depth, Entry, Format, NonCompletion, Place, Side, Wqe,
     };
     pub use crate::queue::record::{Counters, Layout, Progress, QpRecord, QueueRecord, Reserved};
+    pub use crate::queue::trace::{Activity, TraceEvent, TraceHeader};
     pub use crate::queue::{mark_image, mark_words};
     pub use crate::sdma::packet::Entry as SdmaEntry;
     pub use crate::sdma::ring::{SdmaLayout, SdmaRecord};

@@ -1,8 +1,11 @@
 //! The settings of a [`Fabric`](crate::Fabric).
 
-use crate::limits::{MAX_NICS, MAX_QPS, MAX_QPS_PER_RANK, MAX_START_INDEX, MAX_TIMEOUT};
+use crate::limits::{
+    MAX_NICS, MAX_QPS, MAX_QPS_PER_RANK, MAX_START_INDEX, MAX_TIMEOUT, MAX_TRACE_EVENTS,
+};
 use crate::transport::wire;
 use crate::{Error, Family, Fault, LinkOptions, Rank, Result, TransportKind};
+use std::path::PathBuf;
 use std::time::Duration;
 use wavebell_core::raw::{Depth, Format};
 use wavebell_core::with_nic;
@@ -49,6 +52,13 @@ pub struct Config {
     /// What the soft NIC is to do wrong. If there is nothing here, it is what `WAVEBELL_FAULT` has,
     /// with `;` between faults.
     pub faults: Vec<Fault>,
+    /// Where to write a timeline of posts, doorbells, completions and waits, which Perfetto opens.
+    /// Each rank adds its part when its fabric ends. A GPU's code must be built
+    /// [for tracing](crate::build::Source::traced).
+    pub trace: Option<PathBuf>,
+    /// How many of a rank's newest events the timeline has, rounded up to a power of two. Each takes
+    /// 40 bytes until then. The default is 65,536.
+    pub trace_events: u32,
 }
 
 impl Default for Config {
@@ -67,6 +77,8 @@ impl Default for Config {
             timeout: Duration::from_secs(10),
             start_index: 0,
             faults: Vec::new(),
+            trace: None,
+            trace_events: 1 << 16,
         }
     }
 }
@@ -96,6 +108,7 @@ impl Config {
         within("qps", self.qps, 1, MAX_QPS.min(MAX_QPS_PER_RANK / ranks.max(1)))?;
         within("timeout", self.timeout, Duration::from_millis(1), MAX_TIMEOUT)?;
         within("start-index", self.start_index, 0, MAX_START_INDEX)?;
+        within("trace-events", self.trace_events, 1, MAX_TRACE_EVENTS)?;
         self.link.resolved()?;
         match self.named_transport()? {
             Some(real @ (TransportKind::Proxy | TransportKind::Direct))
@@ -184,7 +197,7 @@ impl Config {
     }
 
     /// The settings on which all ranks must agree.
-    pub(crate) fn common(&self) -> [(&'static str, u64); 8] {
+    pub(crate) fn common(&self) -> [(&'static str, u64); 9] {
         let transport = self.named_transport().ok().flatten();
         [
             ("transport", transport.map_or(u64::MAX, |kind| kind as u64)),
@@ -195,6 +208,7 @@ impl Config {
             ("nics", self.nics.into()),
             ("peer-memory", self.peer_memory.into()),
             ("start-index", self.start_index),
+            ("trace", self.trace.is_some().into()),
         ]
     }
 }

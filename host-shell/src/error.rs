@@ -64,16 +64,20 @@ pub enum Error {
 
 impl From<wavebell_core::Error> for Error {
     fn from(error: wavebell_core::Error) -> Self {
-        Box::new(crate::Failure::of_kernel(error)).into()
+        Box::new(crate::Failure::of_kernel(error, None)).into()
     }
 }
 
 impl Error {
-    /// Whether the input or the settings are at fault, rather than the run.
+    /// Whether the input or the settings are at fault, rather than the run. So they are if the job
+    /// needs more memory, descriptors or threads than the system allows.
     pub fn is_usage(&self) -> bool {
         match self {
             Self::Setting { .. } | Self::Layout(_) => true,
             Self::File { bad_input, .. } => *bad_input,
+            Self::Job(job::Error::Io { source, .. }) | Self::Os { source, .. } => {
+                crate::limits::machine::limit_behind(source).is_some()
+            }
             Self::Job(error) => error.is_usage(),
             _ => false,
         }

@@ -33,9 +33,7 @@ impl Lattice {
                 format!("needs 1 to {MAX_DIMENSIONS} extents, none of them 0"),
             );
         }
-        if site_bytes == 0 {
-            return refuse("site-bytes", "must be at least 1".into());
-        }
+        crate::config::within("site-bytes", site_bytes.into(), 1, MAX_MESSAGE)?;
         if !(1..=least).contains(&width) {
             return refuse("width", format!("must be from 1 to the least extent, {least}"));
         }

@@ -1,5 +1,7 @@
 //! Reading dumped work queues as the soft NIC would. Not a stable interface.
 
+pub use crate::fabric::likely_cause;
+
 use crate::Family;
 use crate::transport::wire::{self, WqeBytes};
 use wavebell_core::raw::Side;

@@ -48,7 +48,8 @@ pub use config::Config;
 pub use discover::LinkOptions;
 pub use error::{Error, Result};
 pub use fabric::{
-    Access, Buffer, Fabric, Failure, Heap, Held, Loan, MoeShape, Running, Symmetric, run_threads,
+    Access, Buffer, Fabric, FailedRequest, Failure, Heap, Held, Loan, MoeShape, Operation,
+    QueueCounters, Running, Symmetric, run_threads,
 };
 pub use gpu::{Code, Gpu, GpuKind, GpuStream, Shape};
 pub use sdma::SdmaEngine;

@@ -73,8 +73,28 @@ impl<'k, N: Nic> QpState<'k, N> {
     }
 
     #[inline(always)]
+    pub fn index(self) -> u32 {
+        self.constant(offset_of!(QpRecord, index))
+    }
+
+    #[inline(always)]
     pub fn subject(self) -> Subject {
-        Subject::new(self.peer(), self.constant(offset_of!(QpRecord, index)))
+        Subject::new(self.peer(), self.index())
+    }
+
+    #[inline(always)]
+    pub fn trace(self) -> u64 {
+        self.constant(offset_of!(QpRecord, trace))
+    }
+
+    /// Tells the host that the table is worth reading after the launch.
+    #[inline(always)]
+    pub fn raise_alarm(self) {
+        let address: u64 = self.constant(offset_of!(QpRecord, alarm));
+        if address != 0 {
+            // SAFETY: the address is the record's.
+            unsafe { DeviceWord::at(address) }.store(1);
+        }
     }
 
     #[inline(always)]

@@ -14,6 +14,7 @@ pub(crate) mod record;
 mod ring;
 mod send;
 mod sharing;
+pub(crate) mod trace;
 mod wait;
 
 pub use marks::{mark_image, mark_words};

@@ -5,6 +5,7 @@
 
 use super::access::{QpState, Queue};
 use super::record::Progress;
+use super::trace::Activity;
 use crate::arch;
 use crate::error::Cause;
 use crate::ids::Position;
@@ -41,13 +42,15 @@ pub fn consume<N: Nic>(
     let rung = Position(queue.rung().load() as u32);
     let cqe = queue.load_cqe(seen.cq());
     let (other, done) = (N::non_completion(&cqe), N::completion(&cqe));
-    let stray = (done.status == Status::Success) & (done.side != queue.side);
+    let (before, end) = (seen.completed(), request_end(queue, &done, seen.completed()));
+    // Every receive has a CQE of its own.
+    let misplaced = (queue.side == Side::Receive) & (end != before.plus(1));
+    let stray = (done.status == Status::Success) & ((done.side != queue.side) | misplaced);
     polled.status = match other {
         Some(other) => other.failure().unwrap_or(Status::Success),
         None if stray => Status::GeneralErr,
         None => done.status,
     };
-    let (before, end) = (seen.completed(), request_end(queue, &done, seen.completed()));
     // A NIC that fetches early may be ahead of the doorbell. Room must not be, or marks could lap
     // the baton, so the entry stays until the publisher has caught up.
     let announced = end.since(before) <= rung.since(before);
@@ -56,6 +59,9 @@ pub fn consume<N: Nic>(
     if consumed & other.is_none() {
         completed = end;
         take(&done, end);
+        if let Some(now) = queue.trace_start() {
+            queue.trace(now, Activity::COMPLETION, before, end);
+        }
     }
     let next = seen.cq().plus(consumed.into());
     if consumed {
@@ -132,6 +138,10 @@ pub fn fail<N: Nic>(qp: QpState<'_, N>, cause: Cause) -> Progress {
     arch::order_device();
     qp.queue(Side::Send).progress().fetch_or(Progress::FAILED);
     qp.queue(Side::Receive).progress().fetch_or(Progress::FAILED);
+    qp.raise_alarm();
+    if let Some(now) = qp.queue(Side::Send).trace_start() {
+        qp.queue(Side::Send).trace(now, Activity::FAILURE, Position(0), Position(0));
+    }
     Progress::DEAD
 }
 

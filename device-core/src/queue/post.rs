@@ -5,6 +5,7 @@ use super::access::Queue;
 use super::record::{Progress, Reserved};
 use super::ring::holds_head_back;
 use super::sharing::{Reservation, Sharing, Written};
+use super::trace::Activity;
 use super::{Outcome, wait};
 use crate::arch::{self, Group, unrolled};
 use crate::ids::{Position, Psn};
@@ -172,6 +173,7 @@ pub(super) fn submit<N: Nic, S: Sharing, W: Work, const K: usize>(
     let (packets_before, packets) =
         if numbered { group.sum(my_packets, K as u32, true) } else { (0, 0) };
 
+    let began = queue.trace_start();
     let amount = Reserved::new(Position(entries), Psn(packets));
     let Reservation { start, mut progress, mut first_in_line } = S::reserve(group, queue, amount);
     let (mut from, first_psn) = (start.position(), start.psn().0);
@@ -213,6 +215,12 @@ pub(super) fn submit<N: Nic, S: Sharing, W: Work, const K: usize>(
             break;
         }
         (from, first_in_line) = (to, false);
+    }
+    if let Some(began) = began
+        && group.leads()
+        && !progress.has_failed()
+    {
+        queue.trace(began, Activity::POST, start.position(), end);
     }
     Outcome::of(progress, batch.start.plus(my_entries))
 }

@@ -175,7 +175,12 @@ pub struct QpRecord {
     pub index: u32,
     /// The NIC that it is on, at both ends.
     pub nic: u32,
-    padding: [u32; 17],
+    padding: u32,
+    /// The address of a word that is set when any queue pair of the table fails, or 0.
+    pub alarm: u64,
+    /// The address of a log, with its [`TraceHeader`](super::trace::TraceHeader) first, or 0.
+    pub trace: u64,
+    wide_padding: [u64; 6],
     /// The bits of the first [`Error`](crate::Error), or 0.
     pub fault: u64,
     more_padding: [u64; 15],

@@ -2,6 +2,7 @@
 
 use super::access::Queue;
 use super::record::{Progress, Reserved};
+use super::trace::Activity;
 use crate::Nic;
 use crate::arch::{self, Group};
 use crate::ids::{Position, Psn};
@@ -67,10 +68,14 @@ pub fn leaders_start<N: Nic>(group: Group<'_>, word: u64) -> Reserved {
 /// Rings for the entries before `end`, which have been released to this publisher.
 #[inline(always)]
 pub fn ring<N: Nic>(queue: Queue<'_, N>, end: Position, head: u64) {
+    let began = queue.trace_start();
     // The marks that this lane has seen, and so the entries and payloads behind them, and the last
     // publisher's doorbell, come before this doorbell for the NIC.
     arch::order_system();
     queue.ring_doorbell(end, head);
+    if let Some(began) = began {
+        queue.trace(began, Activity::DOORBELL, Position(queue.rung().load() as u32), end);
+    }
     queue.rung().store(end.0.into());
 }
 

@@ -4,6 +4,7 @@
 use super::access::Queue;
 use super::poll::{self, Polled};
 use super::record::Progress;
+use super::trace::Activity;
 use crate::arch::Group;
 use crate::error::Cause;
 use crate::ids::Position;
@@ -40,7 +41,7 @@ impl Patience {
         mut look: impl FnMut() -> Look,
     ) -> Progress {
         let thread = queue.qp.thread;
-        let mut turns = 0u32;
+        let (mut turns, began) = (0u32, queue.trace_start());
         let (polled, timed_out) = loop {
             // The clock is read first, so that a lane which was not running gets another look.
             let now = thread.now();
@@ -54,6 +55,9 @@ impl Patience {
             turns = if moved { 0 } else { turns.saturating_add(1) };
             thread.pause(turns);
         };
+        if let Some(began) = began {
+            queue.trace(began, Activity::waiting(what), Position(0), Position(0));
+        }
         if !timed_out & (polled.status == Status::Success) {
             return polled.progress;
         }

@@ -34,6 +34,7 @@ pub(crate) fn toolchain_version() -> Result<String> {
 pub struct Source {
     origin: Origin,
     nic: Option<Family>,
+    traced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +45,7 @@ enum Origin {
 
 impl Source {
     fn of(origin: Origin) -> Self {
-        Self { origin, nic: None }
+        Self { origin, nic: None, traced: false }
     }
 
     /// The examples, benchmarks and probes that come with wavebell.
@@ -65,9 +66,17 @@ impl Source {
         Self { nic: Some(nic), ..self }
     }
 
+    /// Builds code that logs its posts, doorbells, completions and waits where
+    /// [`Config::trace`](crate::Config::trace) is set. Other code has no instruction for that.
+    #[must_use]
+    pub fn traced(self) -> Self {
+        Self { traced: true, ..self }
+    }
+
     /// The compiler's flags for device-core alone, so that `core` need not be built again.
     fn core_flags(&self) -> Vec<String> {
-        self.nic.iter().map(|nic| format!("--cfg=wavebell_nic=\"{nic}\"")).collect()
+        let nic = self.nic.map(|nic| format!("--cfg=wavebell_nic=\"{nic}\""));
+        nic.into_iter().chain(self.traced.then(|| "--cfg=wavebell_trace".into())).collect()
     }
 }
 

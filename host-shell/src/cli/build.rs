@@ -25,11 +25,15 @@ pub struct Arguments {
     /// Build for this NIC family alone [default: for all, and a launch chooses]
     #[arg(long, value_parser = family())]
     nic: Option<Family>,
+    /// Build code that can log its work for `run --trace`, at a cost in instructions
+    #[arg(long)]
+    trace: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let source = arguments.manifest_path.as_ref().map_or(Source::shipped(), Source::manifest);
     let source = arguments.nic.into_iter().fold(source, Source::only);
+    let source = if arguments.trace { source.traced() } else { source };
     for arch in &arguments.arch {
         let spinner = ProgressBar::new_spinner().with_message(format!("building for {arch}"));
         spinner.enable_steady_tick(Duration::from_millis(120));

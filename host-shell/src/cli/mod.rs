@@ -2,8 +2,10 @@
 
 mod bench;
 mod build;
+mod cause;
 mod completions;
 mod decode;
+mod demand;
 mod devices;
 mod doctor;
 mod encode;

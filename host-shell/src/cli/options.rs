@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Once;
 use std::time::Duration;
 use wavebell::build::Source;
+use wavebell::limits::MAX_TIMEOUT;
 use wavebell::{Code, Config, Family, Fault, GpuKind, TransportKind};
 
 pub fn family() -> impl TypedValueParser<Value = Family> {
@@ -40,8 +41,8 @@ pub fn bytes(text: &str) -> Result<u64, String> {
 
 pub fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().map_err(|_| "not a number of seconds")?;
-    Duration::try_from_secs_f64(seconds)
-        .map_err(|_| "not a positive, finite number of seconds".into())
+    let time = Duration::try_from_secs_f64(seconds).ok().filter(|time| *time <= MAX_TIMEOUT);
+    time.ok_or_else(|| format!("not from 0 to {} seconds", MAX_TIMEOUT.as_secs()))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -118,6 +119,12 @@ pub struct JobOptions {
     /// The packets' traffic class [default: 0]
     #[arg(long, value_name = "N", value_parser = number::<u8>)]
     pub traffic_class: Option<u8>,
+    /// Write posts, doorbells, completions and waits here, as a timeline that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// How many of each rank's newest events the timeline has [default: 65536]
+    #[arg(long, value_name = "N", requires = "trace", value_parser = number::<u32>)]
+    pub trace_events: Option<u32>,
     /// Print results as JSON, one object a line
     #[arg(long)]
     pub json: bool,
@@ -148,12 +155,16 @@ impl JobOptions {
         config.peer_memory = self.peer_memory;
         config.timeout = self.timeout.unwrap_or(config.timeout);
         config.start_index = self.start_index;
+        config.trace.clone_from(&self.trace);
+        config.trace_events = self.trace_events.unwrap_or(config.trace_events);
         config.faults.clone_from(&self.fault);
         config
     }
 
     pub fn code(&self) -> Code {
-        self.code.clone().map_or(Code::Build(Source::shipped()), Code::Folder)
+        let traced = || Source::shipped().only(self.nic).traced();
+        let source = if self.trace.is_some() { traced() } else { Source::shipped() };
+        self.code.clone().map_or(Code::Build(source), Code::Folder)
     }
 
     /// Refuses a transport that this build lacks.

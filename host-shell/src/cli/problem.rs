@@ -1,5 +1,6 @@
 //! Why a command ends badly, and how it says so.
 
+use super::cause::Account;
 use clap::CommandFactory;
 use serde::{Deserialize, Serialize};
 use std::fmt::Display;
@@ -13,6 +14,8 @@ pub enum Problem {
     /// Bad usage or input.
     Usage(String),
     Failed(String),
+    /// A kernel or a queue pair has failed.
+    Launch(Box<Account>),
     /// A failure that follows from that of another rank.
     Echo {
         rank: u32,
@@ -46,6 +49,7 @@ impl Problem {
         match &self {
             Self::Closed => {}
             Self::Cause(message) => note(format_args!("cause: {message}")),
+            Self::Launch(account) => note(format_args!("error: {}", account.text)),
             Self::Usage(message) | Self::Failed(message) | Self::Echo { message, .. } => {
                 note(format_args!("error: {message}"));
             }
@@ -79,6 +83,19 @@ impl From<wavebell::Error> for Problem {
                 if has_flag(&super::Cli::command(), name) =>
             {
                 Self::usage(format_args!("--{error}"))
+            }
+            (wavebell::Error::Setting { name: "shape", problem, .. }, _) => {
+                Self::usage(format_args!("--blocks, --threads or --waves: {problem}"))
+            }
+            (wavebell::Error::Kernel(failure), _) if failure.rank().is_some() => {
+                Self::Launch(Box::new(Account::from(&**failure)))
+            }
+            (
+                wavebell::Error::Os { source, .. }
+                | wavebell::Error::Job(wavebell::job::Error::Io { source, .. }),
+                _,
+            ) if let Some(limit) = wavebell::limits::machine::limit_behind(source) => {
+                Self::usage(format_args!("{error}; the job needs more {limit}, or fewer --ranks"))
             }
             _ if error.is_usage() => Self::usage(error),
             (_, Some(rank)) => Self::Echo { rank: rank.0, message: error.to_string() },

@@ -3,11 +3,15 @@
 //! Under a launcher this process is one rank. Otherwise it starts itself once for each rank, or,
 //! where ranks must share a GPU, a thread for each, since processes would take turns on it.
 
+use super::cause::{Cause, Report, conclude};
+use super::demand::Demand;
 use super::options::JobOptions;
 use super::problem::{Problem, Result, note, print};
-use serde::{Deserialize, Serialize};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::process::ExitCode;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::time::Duration;
 use wavebell::job::{self, Job, Launch, Outcome};
@@ -15,12 +19,18 @@ use wavebell::{Config, Gpu, GpuKind, Rank, Running};
 
 /// Set for the ranks that this command starts, which report to it instead of printing.
 const HAS_PARENT: &str = "WAVEBELL_REPORT_TO_PARENT";
+/// Set for a rank that a launcher has started by way of [`as_guardian`].
+const HAS_GUARDIAN: &str = "WAVEBELL_HAS_GUARDIAN";
 const DEFAULT_RANKS: u32 = 2;
 /// How long ranks wait for each other on the host, where one may be reading or writing a file,
 /// unless `--timeout` says. A rank that ends is noticed at once in any case.
 const HOST_TIMEOUT: Duration = Duration::from_secs(600);
 /// The least that they wait, as processes take a while to start.
 const LEAST_HOST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the ranks of a failed job have to say why.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+/// How long they have if they write a trace too.
+const TRACE_GRACE: Duration = Duration::from_secs(10);
 
 /// What a rank has to work with.
 pub struct Context<'a> {
@@ -34,29 +44,18 @@ pub trait Program: Sync {
     fn options(&self) -> &JobOptions;
     /// Refuses bad input before any rank starts.
     fn check(&self, ranks: u32) -> Result<()>;
+    /// The memory that it needs, once it has passed the check.
+    fn demand(&self, ranks: u32) -> Result<Demand>;
     /// Returns the lines of results. Those of rank 0 are printed.
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>>;
-}
-
-/// How a rank ended.
-#[derive(Serialize, Deserialize)]
-enum Report {
-    Done(Vec<String>),
-    /// The failure began here.
-    Began(Problem),
-    /// It began at another rank, as the job showed, or at first hand a queue pair.
-    Followed {
-        cause: String,
-        first_hand: bool,
-    },
 }
 
 /// Waits for a launch, calling `tick` now and then. If another rank fails meanwhile, the kernel's
 /// waits are cut short.
 pub fn watch(mut running: Running<'_>, mut tick: impl FnMut()) -> Result<()> {
-    let mut pause = Duration::from_micros(100);
+    let (job, mut pause) = (running.job(), Duration::from_micros(100));
     while !running.is_done()? {
-        if running.job().check().is_err() {
+        if job.check().is_err() {
             running.cancel();
             break;
         }
@@ -64,7 +63,11 @@ pub fn watch(mut running: Running<'_>, mut tick: impl FnMut()) -> Result<()> {
         std::thread::sleep(pause);
         pause = (2 * pause).min(Duration::from_millis(20));
     }
-    Ok(running.wait()?)
+    // The others hear of the cause before this rank's fabric goes, and fails their requests.
+    running
+        .wait()
+        .map_err(Problem::from)
+        .inspect_err(|problem| drop(Report::of(job, problem.clone())))
 }
 
 /// Runs one rank. If it fails, the other ranks are told where that began.
@@ -75,54 +78,21 @@ fn act(program: &dyn Program, job: &Arc<Job>, gpu: impl FnOnce(&Job) -> Result<G
     );
     let run =
         |gpu| program.run(&Context { job: Arc::clone(job), gpu: &gpu, config: options.config() });
-    let me = job.rank();
     match gpu(job).and_then(run) {
-        Ok(lines) => Report::Done(lines),
-        Err(Problem::Echo { rank, message }) => match job.check() {
-            Err(known) => Report::Followed { cause: known.to_string(), first_hand: false },
-            Ok(()) => {
-                let detail = format!("does not answer; rank {me} has this: {message}");
-                job.abort(Rank(rank), &detail);
-                Report::Followed { cause: format!("rank {rank} {detail}"), first_hand: true }
-            }
-        },
-        Err(Problem::Failed(message)) => {
-            let detail = format!("failed: {message}");
-            job.abort(me, &detail);
-            Report::Began(Problem::Cause(format!("rank {me} {detail}")))
-        }
-        Err(problem) => {
-            job.abort(me, "refused its input");
-            Report::Began(problem)
-        }
+        Ok(lines) => Report::Done(if job.rank() == Rank(0) { lines } else { Vec::new() }),
+        Err(problem) => Report::of(job, problem),
     }
 }
 
-/// Under a launcher, one rank first_hand for a failed job: the lowest but for the cause, which may be
+/// Under a launcher, one rank speaks for a failed job: the lowest but for the cause, which may be
 /// dead. The others stay a moment, since a launcher may end all ranks when the first one fails.
-fn speak_for(job: &Job) -> Result<ExitCode> {
-    let Err(known) = job.check() else { return Ok(ExitCode::FAILURE) };
-    let speaker = Rank(u32::from(known.rank() == Some(Rank(0)) && job.size() > 1));
-    if job.rank() == speaker {
-        return Err(Problem::Cause(known.to_string()));
+fn speak_for(job: &Job, as_json: bool) -> Result<ExitCode> {
+    let speaker = |cause: &Cause| Rank(u32::from(cause.rank == 0 && job.size() > 1));
+    if let Some(cause) = Cause::known_to(job).filter(|cause| job.rank() == speaker(cause)) {
+        return cause.tell(&[], as_json);
     }
-    std::thread::sleep(Duration::from_millis(500));
+    std::thread::sleep(LAST_WORDS);
     Ok(ExitCode::FAILURE)
-}
-
-/// The job's results, or the one problem that the others follow from.
-fn conclude(reports: Vec<Report>) -> Result<ExitCode> {
-    let first = reports.into_iter().min_by_key(|report| match report {
-        Report::Began(_) => 0,
-        Report::Followed { first_hand, .. } => 2 - u8::from(*first_hand),
-        Report::Done(_) => 3,
-    });
-    match first {
-        Some(Report::Began(problem)) => Err(problem),
-        Some(Report::Followed { cause, .. }) => Err(Problem::Cause(cause)),
-        Some(Report::Done(lines)) => lines.iter().try_for_each(print).map(|()| ExitCode::SUCCESS),
-        None => Ok(ExitCode::SUCCESS),
-    }
 }
 
 fn job_options(options: &JobOptions) -> job::Options {
@@ -139,41 +109,67 @@ fn choose(options: &JobOptions, aloud: bool) -> Result<(GpuKind, u32)> {
     Ok((kind, count))
 }
 
+/// Refuses what the job cannot have, of whose `ranks` this machine has `here`, and chooses the GPU.
+fn admit(program: &dyn Program, ranks: u32, here: u32, aloud: bool) -> Result<(GpuKind, u32)> {
+    let (options, config) = (program.options(), program.options().config());
+    config.check(ranks)?;
+    program.check(ranks)?;
+    let (kind, count) = choose(options, aloud)?;
+    if here > 0 {
+        program.demand(ranks)?.check(&config, kind, ranks, here)?;
+    }
+    Ok((kind, count))
+}
+
 fn as_rank(program: &dyn Program) -> Result<ExitCode> {
     let (options, has_parent) = (program.options(), std::env::var_os(HAS_PARENT).is_some());
     let job = Job::join(&job_options(options)).map(Arc::new).map_err(Problem::from);
-    let report = match &job {
-        Err(Problem::Echo { message, .. }) => {
-            Report::Followed { cause: message.clone(), first_hand: true }
-        }
-        Err(problem) => Report::Began(problem.clone()),
-        Ok(job) => {
-            let first = job.rank() == Rank(0);
-            let report = act(program, job, |job| {
-                options.config().check(job.size())?;
-                program.check(job.size())?;
-                let (kind, count) = choose(options, first && !has_parent)?;
-                Ok(Gpu::open(kind, job.local_rank() % count, &options.code())?)
-            });
-            if matches!(report, Report::Done(_)) && !first {
-                Report::Done(Vec::new())
-            } else {
-                report
-            }
-        }
+    let report = match job.as_ref().map_err(Problem::clone) {
+        Err(Problem::Echo { rank, message }) => Report::Followed(Cause::said(rank, message), None),
+        Err(problem) => Report::Refused(problem),
+        Ok(job) => act(program, job, |job| {
+            let here = match job.on_one_machine() {
+                true => job.size(),
+                false => job.placement().ranks_of(job.host()).len() as u32,
+            };
+            // A parent has looked at the machine already.
+            let here = if has_parent { 0 } else { here };
+            let aloud = job.rank() == Rank(0) && !has_parent;
+            let (kind, count) = admit(program, job.size(), here, aloud)?;
+            // No rank takes memory while another is finding out how much there is.
+            job.barrier()?;
+            Ok(Gpu::open(kind, job.local_rank() % count, &options.code())?)
+        }),
     };
     if has_parent {
         print(serde_json::to_string(&report).map_err(Problem::failed)?)?;
-        return Ok(if matches!(report, Report::Done(_)) {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        });
+        return Ok(u8::from(!matches!(report, Report::Done(_))).into());
     }
     match (&report, job) {
-        (Report::Began(Problem::Cause(_)) | Report::Followed { .. }, Ok(job)) => speak_for(&job),
-        _ => conclude(vec![report]),
+        (Report::Began(_) | Report::Followed(..), Ok(job)) => speak_for(&job, options.json),
+        _ => conclude(&[report], options.json),
     }
+}
+
+/// This command, with the arguments that it was given.
+fn this_command() -> Result<(PathBuf, impl Iterator<Item = OsString>)> {
+    let program = std::env::current_exe()
+        .map_err(|error| Problem::failed(format_args!("cannot find this program: {error}")))?;
+    Ok((program, std::env::args_os().skip(1)))
+}
+
+/// MPICH's launcher kills all ranks the moment that a signal ends one, so that none could say why.
+/// There the rank is a child, for which this process ends in the ordinary way.
+fn as_guardian() -> Result<ExitCode> {
+    let (program, arguments) = this_command()?;
+    let status = Command::new(program).args(arguments).env(HAS_GUARDIAN, "1").status();
+    let status =
+        status.map_err(|error| Problem::failed(format_args!("cannot start the rank: {error}")))?;
+    if let Some(signal) = status.signal() {
+        note(format_args!("error: a rank's process was killed by signal {signal}"));
+        std::thread::sleep(LAST_WORDS);
+    }
+    Ok(ExitCode::from(status.code().map_or(1, |code| code as u8)))
 }
 
 /// What `rank` reported, or what its end says if it could not report.
@@ -181,28 +177,33 @@ fn report_of(outcome: &Outcome, rank: Rank) -> Report {
     let last_line = outcome.stdout(rank).trim_ascii_end().rsplit(|&byte| byte == b'\n').next();
     serde_json::from_slice(last_line.unwrap_or_default()).unwrap_or_else(|_| {
         let status = outcome.statuses()[rank.index()];
-        let cause = match status.signal() {
-            Some(signal) => format!("rank {rank} was killed by signal {signal}"),
-            None => format!("rank {rank} ended without a result ({status})"),
-        };
         // The launcher itself ends the ranks that outstay a failure.
-        match outcome.first_failure() == Some(rank) && status.signal().is_some() {
-            true => Report::Began(Problem::Cause(cause)),
-            false => Report::Followed { cause, first_hand: false },
+        match status.signal().filter(|_| outcome.first_failure() == Some(rank)) {
+            Some(signal) => {
+                Report::Began(Cause::new(rank.0, format_args!("was killed by signal {signal}")))
+            }
+            None => Report::Silent(Cause::new(
+                rank.0,
+                format_args!("did not answer, and ended without a result ({status})"),
+            )),
         }
     })
 }
 
-fn as_processes(ranks: u32) -> Result<ExitCode> {
-    let program = std::env::current_exe()
-        .map_err(|error| Problem::failed(format_args!("cannot find this program: {error}")))?;
-    let launch = Launch::new(ranks, program).args(std::env::args_os().skip(1)).env(HAS_PARENT, "1");
-    let outcome = launch.grace(Duration::from_secs(1)).capture_stdout().run()?;
+fn as_processes(options: &JobOptions, ranks: u32) -> Result<ExitCode> {
+    let (program, arguments) = this_command()?;
+    let grace = match options.trace {
+        Some(_) => TRACE_GRACE,
+        None => (options.config().timeout / 2).clamp(LAST_WORDS, 2 * LAST_WORDS),
+    };
+    let launch = Launch::new(ranks, program).args(arguments).env(HAS_PARENT, "1");
+    let outcome = launch.grace(grace).capture_stdout().run()?;
     if outcome.interrupted().is_some() {
         note("interrupted");
         return Ok(outcome.exit_code().into());
     }
-    conclude((0..ranks).map(|rank| report_of(&outcome, Rank(rank))).collect())
+    let reports: Vec<_> = (0..ranks).map(|rank| report_of(&outcome, Rank(rank))).collect();
+    conclude(&reports, options.json)
 }
 
 fn as_threads(program: &dyn Program, ranks: u32, kind: GpuKind, count: u32) -> Result<ExitCode> {
@@ -210,17 +211,22 @@ fn as_threads(program: &dyn Program, ranks: u32, kind: GpuKind, count: u32) -> R
     let jobs = Job::threads(ranks, &job_options(options))?;
     let open = |ordinal| Gpu::open(kind, ordinal, &options.code());
     let gpus = (0..count.min(ranks)).map(open).collect::<wavebell::Result<Vec<_>>>()?;
-    conclude(std::thread::scope(|scope| {
+    let reports: Vec<_> = std::thread::scope(|scope| {
         let start = |(job, gpu): (Job, &Gpu)| {
             let gpu = gpu.clone();
-            scope.spawn(move || act(program, &Arc::new(job), |_| Ok(gpu)))
+            let rank = move || act(program, &Arc::new(job), |_| Ok(gpu));
+            std::thread::Builder::new().spawn_scoped(scope, rank)
         };
         let threads: Vec<_> = jobs.into_iter().zip(gpus.iter().cycle()).map(start).collect();
-        let finish = |thread: std::thread::ScopedJoinHandle<'_, _>| {
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let finish = |thread: std::io::Result<std::thread::ScopedJoinHandle<'_, _>>| match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(error) => Report::Refused(Problem::usage(format_args!(
+                "--ranks: cannot start a rank's thread: {error}"
+            ))),
         };
         threads.into_iter().map(finish).collect()
-    }))
+    });
+    conclude(&reports, options.json)
 }
 
 /// Streams share a few hardware queues by default, and a kernel that stands behind a waiting one
@@ -236,7 +242,13 @@ fn ask_for_hardware_queues() {
 }
 
 pub fn run(program: &dyn Program) -> Result<ExitCode> {
+    let is_set = |name| std::env::var_os(name).is_some();
     if Job::launched() {
+        if is_set(HAS_GUARDIAN) {
+            let _ = set_parent_process_death_signal(Some(Signal::KILL));
+        } else if (is_set("PMI_FD") || is_set("PMI_PORT")) && !is_set(HAS_PARENT) {
+            return as_guardian();
+        }
         return as_rank(program);
     }
     let options = program.options();
@@ -247,13 +259,11 @@ pub fn run(program: &dyn Program) -> Result<ExitCode> {
             job::MAX_LOCAL_RANKS
         )));
     }
-    options.config().check(ranks)?;
-    program.check(ranks)?;
     ask_for_hardware_queues();
-    match choose(options, true)? {
+    match admit(program, ranks, ranks, true)? {
         (kind, count) if kind != GpuKind::Cpu && count < ranks => {
             as_threads(program, ranks, kind, count)
         }
-        _ => as_processes(ranks),
+        _ => as_processes(options, ranks),
     }
 }

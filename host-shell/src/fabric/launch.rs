@@ -2,6 +2,7 @@
 
 use super::{Fabric, Failure};
 use crate::gpu::{Dispatch, Run};
+use crate::sync::lock;
 use crate::{GpuStream, Kernel, Result, Shape};
 use wavebell_core::raw::{NetRecord, Parameters, enter};
 use wavebell_core::with_nic;
@@ -11,7 +12,9 @@ use wavebell_core::with_nic;
 pub struct Running<'a> {
     run: Run,
     record: NetRecord,
-    fabric: &'a Fabric,
+    pub(super) fabric: &'a Fabric,
+    /// Whether the end has been waited for.
+    ended: bool,
 }
 
 impl Fabric {
@@ -66,29 +69,18 @@ impl Fabric {
 
     pub(super) fn running(&self, run: Run, record: NetRecord) -> Running<'_> {
         self.transport.set_busy(true);
-        Running { run, record, fabric: self }
-    }
-
-    /// The first failure of each queue pair that has failed, in order of peer and index. It waits
-    /// for the NIC to finish what has been rung, so it includes errors that no kernel polled for.
-    pub fn failures(&self) -> Result<Vec<Failure>> {
-        self.transport.settle();
-        self.failures_so_far()
-    }
-
-    fn failures_so_far(&self) -> Result<Vec<Failure>> {
-        let faults = self.transport.faults();
-        let records = self.queues.connected()?;
-        Ok(records.iter().filter_map(|record| Failure::of_qp(record, &faults)).collect())
+        self.trace.iter().for_each(|trace| lock(trace).begin());
+        Running { run, record, fabric: self, ended: false }
     }
 }
 
-impl Running<'_> {
+impl<'a> Running<'a> {
     /// Launches `kernel` once the earlier launches have ended. On a GPU it returns at once, and on
     /// the CPU when the kernel starts. An error of an earlier kernel does not stop it.
     pub fn push<K: Kernel>(&mut self, _kernel: K, shape: Shape, args: K::Args) -> Result<()> {
         let record = NetRecord { blocks: shape.blocks, threads: shape.threads, ..self.record };
         let nic = self.fabric.config.nic;
+        self.fabric.trace.iter().for_each(|trace| lock(trace).name(K::NAME));
         self.run.push(Dispatch {
             symbol: format!("{}_{nic}", K::NAME),
             entry: with_nic!(nic, N => enter::<K, N>),
@@ -103,7 +95,7 @@ impl Running<'_> {
     }
 
     /// The job, which can say meanwhile whether another rank has failed.
-    pub fn job(&self) -> &crate::job::Job {
+    pub fn job(&self) -> &'a crate::job::Job {
         &self.fabric.job
     }
 
@@ -120,24 +112,33 @@ impl Running<'_> {
     /// that the others most likely follow from; [`Fabric::failures`] has them all.
     pub fn wait(mut self) -> Result<()> {
         let fabric = self.fabric;
-        self.run.wait()?;
-        fabric.end_sdma()?;
-        if !fabric.config.has_jitter() {
-            fabric.transport.settle();
-        }
+        self.end()?;
+        fabric.transport.finish_launch();
         let returned = wavebell_core::Error::from_bits(fabric.status.read::<u64>(0, 1)?[0]);
-        let mut failures = fabric.failures_so_far()?;
+        let mut failures = fabric.failures_of_launch()?;
         // A queue pair's own failure says more than the same error as the kernel returned it.
         let known = |error| failures.iter().any(|failure| failure.error() == error);
-        failures.extend(returned.filter(|&error| !known(error)).map(Failure::of_kernel));
-        Failure::first(failures).map_or(Ok(()), |failure| Err(Box::new(failure).into()))
+        let returned = returned.filter(|&error| !known(error));
+        failures.extend(returned.map(|error| Failure::of_kernel(error, Some(fabric.rank()))));
+        Failure::sort(&mut failures);
+        Failure::check(failures)
+    }
+
+    /// Waits for the kernels and their copies, once. Every step is taken, whichever fails.
+    fn end(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.ended, true) {
+            return Ok(());
+        }
+        let (fabric, ran) = (self.fabric, self.run.wait());
+        let copied = fabric.end_sdma();
+        fabric.transport.set_busy(false);
+        let traced = fabric.trace.iter().try_for_each(|trace| lock(trace).end());
+        ran.and(copied).and(traced)
     }
 }
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        let _ = self.run.wait();
-        let _ = self.fabric.end_sdma();
-        self.fabric.transport.set_busy(false);
+        let _ = self.end();
     }
 }

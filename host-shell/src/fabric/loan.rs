@@ -3,7 +3,7 @@
 use super::{Fabric, Running};
 use crate::gpu::DeviceMemory;
 use crate::job::Job;
-use crate::{Error, GpuKind, Result};
+use crate::{Error, GpuKind, Rank, Result};
 use std::fmt;
 use wavebell_core::Handle;
 use wavebell_core::raw::{LoanRecord, handle_at};
@@ -59,6 +59,12 @@ impl Loan<'_> {
     /// See [`Running::cancel`].
     pub fn cancel(&self) {
         self.running.cancel();
+    }
+
+    /// [`Fabric::reconnect`], while kernels go on with other queue pairs. Those that are running
+    /// must not use these at any time; later launches may.
+    pub fn reconnect(&mut self, qps: impl IntoIterator<Item = (Rank, u32)>) -> Result<()> {
+        self.running.reconnect(qps)
     }
 
     /// Ends the loan, once the caller has waited for its kernels. The result is as that of

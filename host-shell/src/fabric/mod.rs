@@ -7,12 +7,14 @@ mod launch;
 mod loan;
 mod peers;
 mod queues;
+mod recovery;
 mod regions;
 mod register;
 mod sdma;
+mod trace;
 
 pub use buffer::{Access, Buffer};
-pub use failure::Failure;
+pub use failure::{FailedRequest, Failure, Operation, QueueCounters, likely_cause};
 pub use heap::{Heap, Held, MoeShape, Symmetric};
 pub use launch::Running;
 pub use loan::Loan;
@@ -27,9 +29,11 @@ use crate::{Config, Error, Rank, Region, Result};
 use heap::HeapState;
 use peers::PeerMemory;
 use queues::Queues;
+use recovery::Recovery;
 use regions::Regions;
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use trace::Trace;
 
 /// One rank's queue pairs and buffers.
 ///
@@ -39,10 +43,13 @@ use std::sync::{Arc, Mutex};
 /// A peer's requests fail once this rank's fabric is gone. So [`close`](Self::close) waits for all
 /// ranks, and a fabric that is merely dropped leaves at once, as a rank that has failed.
 pub struct Fabric {
+    // The trace is written before peers see this rank go, and perhaps have it ended.
+    trace: Option<Mutex<Trace>>,
     // The NIC stops before the memory that it may be using goes.
     transport: Arc<dyn Transport>,
     sdma: Option<Mutex<SdmaQueue>>,
     queues: Queues,
+    recovery: Recovery,
     regions: Regions,
     heap: HeapState,
     peer_memory: PeerMemory,
@@ -94,14 +101,18 @@ impl Fabric {
         let peer_memory = PeerMemory::new(&job, gpu, config, &peers, &*transport)?;
         let sink = Arc::new(transport.alloc(gpu, 8)?);
         let sinks = transport.register(&job, SINK, &sink, Access::Full)?;
-        let queues = Queues::new(gpu, config, &*transport, job.rank(), &sinks)?;
+        let trace = Trace::open(&job, gpu, config)?;
+        let log = trace.as_ref().map_or(0, Trace::address);
+        let queues = Queues::new(gpu, config, &*transport, job.rank(), &sinks, log)?;
         let status = DeviceMemory::new(gpu, &[0u64])?;
         let loan = DeviceMemory::uninitialised(gpu, size_of::<wavebell_core::raw::LoanRecord>())?;
         job.barrier()?;
         Ok(Self {
+            trace: trace.map(Mutex::new),
             transport,
             sdma: None,
             queues,
+            recovery: Recovery::new(job.channel()),
             regions: Regions::new(sinks.len()),
             heap: HeapState::default(),
             peer_memory,
@@ -210,6 +221,7 @@ impl Fabric {
 
     /// Waits for all ranks, whose NICs have settled, and lets go of all buffers.
     fn leave(&mut self) -> Result<()> {
+        self.trace.iter().try_for_each(|trace| crate::sync::lock(trace).finish())?;
         self.job.barrier()?;
         self.release(&self.regions.all().map(|(region, _)| region).collect::<Vec<_>>())
     }
@@ -217,10 +229,8 @@ impl Fabric {
     /// Waits until the NICs of all ranks have finished what has been rung, and disconnects. It
     /// returns the failure of a queue pair, if there is one, without waiting.
     pub fn close(mut self) -> Result<()> {
-        match Failure::first(self.failures()?) {
-            Some(failure) => Err(Box::new(failure).into()),
-            None => self.leave(),
-        }
+        Failure::check(self.failures()?)?;
+        self.leave()
     }
 }
 

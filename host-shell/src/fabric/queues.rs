@@ -2,108 +2,167 @@
 
 use crate::gpu::{DeviceMemory, Gpu};
 use crate::transport::{QpId, QpParts, QueueParts, Transport};
-use crate::{Config, Rank, Result};
+use crate::{Config, Family, Rank, Result, Status};
 use bytemuck::Zeroable;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use wavebell_core::raw::{
-    Counters, Format, Layout, Progress, QpRecord, QueueRecord, RegionRecord, Side, mark_image,
-    mark_words,
+    Counters, Depth, Format, Layout, Progress, QpRecord, QueueRecord, RegionRecord, Side,
+    mark_image, mark_words,
 };
 use wavebell_core::{Error, ErrorKind, Local, Refusal, Remote, WorkRing, with_nic};
 
 /// A record for each rank and index, whether connected or not.
 pub(super) struct Queues {
     records: DeviceMemory,
-    _marks: DeviceMemory,
+    marks: DeviceMemory,
+    /// The word that kernels set when they fail a queue pair.
+    alarm: DeviceMemory,
+    /// Whether a queue pair had failed when the host last looked.
+    troubled: AtomicBool,
     count: usize,
-}
-
-/// Lays out one queue after another.
-struct Builder<'a> {
-    config: &'a Config,
+    qps: usize,
+    nic: Family,
+    /// In ticks.
     timeout: u64,
-    marks_address: u64,
-    marks: Vec<u64>,
 }
 
 /// The words that a ring's marks take, so that each ring's start on a line of their own.
-fn padded_marks(depth: wavebell_core::raw::Depth) -> usize {
+fn padded_marks(depth: Depth) -> usize {
     (mark_words(depth) as usize).next_multiple_of(16)
 }
 
-impl Builder<'_> {
-    fn queue(&mut self, side: Side, qp: &QpParts, parts: &QueueParts) -> QueueRecord {
-        let marks = self.marks_address + 8 * self.marks.len() as u64;
-        let image = |index| mark_image(parts.depth, qp.position, index);
-        self.marks.extend((0..padded_marks(parts.depth) as u32).map(image));
-        let capacity = with_nic!(self.config.nic, N => N::capacity(side, parts.depth));
-        let layout = Layout {
-            ring: WorkRing::new(parts.ring, parts.table, qp.number, parts.depth.0, qp.mtu),
-            marks,
-            doorbell: parts.doorbell,
-            record: parts.record,
-            cq: parts.cq,
-            cq_bell: parts.cq_bell,
-            timeout: self.timeout,
-            cq_number: parts.cq_number,
-            cq_depth: parts.cq_depth,
-            capacity,
-            signal_every: Layout::signal_interval(capacity),
-            ..Layout::zeroed()
-        };
-        QueueRecord { layout, counters: Counters::idle(qp.position, qp.psn) }
+/// Makes `record` refuse every call with `kind`, and name no CQ.
+fn disconnect(record: &mut QpRecord, kind: ErrorKind) {
+    record.fault = Error::on_qp(kind, record.peer, record.index).to_bits();
+    for queue in [&mut record.send, &mut record.receive] {
+        (queue.layout.cq, queue.counters.progress) = (0, Progress::DEAD);
     }
 }
 
 impl Queues {
-    /// `sinks` has a word's record for each rank and NIC.
+    /// `sinks` has a word's record for each rank and NIC. `trace` is the address of a log, or 0.
     pub fn new(
         gpu: &Gpu,
         config: &Config,
         transport: &dyn Transport,
         rank: Rank,
         sinks: &[RegionRecord],
+        trace: u64,
     ) -> Result<Self> {
         let ranks = sinks.len() as u32 / config.nics;
         let ids = (0..ranks)
             .flat_map(|peer| (0..config.qps).map(move |index| QpId { peer: Rank(peer), index }));
-        let all: Vec<_> = ids.map(|id| (id, transport.parts(id))).collect();
-        let connected = all.iter().filter_map(|(_, parts)| parts.as_ref());
+        let connected = ids.clone().filter_map(|id| transport.parts(id));
         let words: usize =
             connected.map(|qp| padded_marks(qp.send.depth) + padded_marks(qp.receive.depth)).sum();
-        let marks = DeviceMemory::uninitialised(gpu, 8 * words)?;
-        let timeout = (config.timeout.as_secs_f64() * gpu.clock_rate() as f64) as u64;
-        let mut builder =
-            Builder { config, timeout, marks_address: marks.address(), marks: Vec::new() };
-
-        let mut records = Vec::new();
-        for (QpId { peer, index }, parts) in all {
+        let count = (ranks * config.qps) as usize;
+        let queues = Self {
+            records: DeviceMemory::uninitialised(gpu, count * size_of::<QpRecord>())?,
+            marks: DeviceMemory::uninitialised(gpu, 8 * words)?,
+            alarm: DeviceMemory::new(gpu, &[0u64])?,
+            troubled: AtomicBool::new(false),
+            count,
+            qps: config.qps as usize,
+            nic: config.nic,
+            timeout: (config.timeout.as_secs_f64() * gpu.clock_rate() as f64) as u64,
+        };
+        let (mut records, mut marks) = (Vec::with_capacity(count), Vec::with_capacity(words));
+        for id in ids {
             let mut record = QpRecord::zeroed();
-            let nic = config.nic_of(index);
-            (record.peer, record.index, record.nic) = (peer, index, nic);
+            let nic = config.nic_of(id.index);
+            (record.peer, record.index, record.nic) = (id.peer, id.index, nic);
+            (record.alarm, record.trace) = (queues.alarm.address(), trace);
             let [ours, theirs] =
-                [rank, peer].map(|rank| sinks[(rank.0 * config.nics + nic) as usize]);
+                [rank, id.peer].map(|rank| sinks[(rank.0 * config.nics + nic) as usize]);
             record.sink = Local::new(ours.address, ours.len, ours.local_key);
             record.peer_sink = Remote::new(theirs.address, theirs.len, theirs.remote_key);
-            if let Some(parts) = parts {
-                record.send = builder.queue(Side::Send, &parts, &parts.send);
-                record.receive = builder.queue(Side::Receive, &parts, &parts.receive);
-            } else {
-                record.fault =
-                    Error::on_qp(ErrorKind::Refused(Refusal::NoSuchQp), peer, index).to_bits();
-                record.send.counters.progress = Progress::DEAD;
-                record.receive.counters.progress = Progress::DEAD;
+            let place = queues.marks.address() + 8 * marks.len() as u64;
+            match transport.parts(id) {
+                Some(parts) => marks.extend(queues.connect(&mut record, &parts, place)),
+                None => disconnect(&mut record, ErrorKind::Refused(Refusal::NoSuchQp)),
             }
             records.push(record);
         }
-        marks.write(0, &builder.marks)?;
-        Ok(Self { records: DeviceMemory::new(gpu, &records)?, _marks: marks, count: records.len() })
+        queues.marks.write(0, &marks)?;
+        queues.records.write(0, &records)?;
+        Ok(queues)
+    }
+
+    /// Makes `record` that of an idle queue pair, and returns the marks for address `place`.
+    fn connect(&self, record: &mut QpRecord, qp: &QpParts, place: u64) -> Vec<u64> {
+        let mut marks = Vec::new();
+        let mut queue = |side, parts: &QueueParts| {
+            let capacity = with_nic!(self.nic, N => N::capacity(side, parts.depth));
+            let layout = Layout {
+                ring: WorkRing::new(parts.ring, parts.table, qp.number, parts.depth.0, qp.mtu),
+                marks: place + 8 * marks.len() as u64,
+                doorbell: parts.doorbell,
+                record: parts.record,
+                cq: parts.cq,
+                cq_bell: parts.cq_bell,
+                timeout: self.timeout,
+                cq_number: parts.cq_number,
+                cq_depth: parts.cq_depth,
+                capacity,
+                signal_every: Layout::signal_interval(capacity),
+                ..Layout::zeroed()
+            };
+            let image = |index| mark_image(parts.depth, qp.position, index);
+            marks.extend((0..padded_marks(parts.depth) as u32).map(image));
+            QueueRecord { layout, counters: Counters::idle(qp.position, qp.psn) }
+        };
+        record.send = queue(Side::Send, &qp.send);
+        record.receive = queue(Side::Receive, &qp.receive);
+        record.fault = 0;
+        marks
     }
 
     pub fn address(&self) -> u64 {
         self.records.address()
     }
 
-    /// The records of the connected queue pairs, between launches.
+    /// Changes the record of a queue pair that no kernel is using.
+    fn edit(&self, qp: QpId, change: impl FnOnce(&mut QpRecord) -> Result<()>) -> Result<()> {
+        let offset = (qp.peer.index() * self.qps + qp.index as usize) * size_of::<QpRecord>();
+        let mut record: Vec<QpRecord> = self.records.read(offset, 1)?;
+        record.iter_mut().next().map_or(Ok(()), change)?;
+        self.records.write(offset, &record)
+    }
+
+    /// Makes kernels refuse a connected queue pair without a look at its rings, which may then go.
+    pub fn shut(&self, qp: QpId) -> Result<()> {
+        self.set_troubled(true);
+        self.edit(qp, |record| {
+            disconnect(record, ErrorKind::Completion(Status::WrFlushErr));
+            Ok(())
+        })
+    }
+
+    /// Gives a queue pair that has been shut new `parts`, of the same depths.
+    pub fn reopen(&self, qp: QpId, parts: &QpParts) -> Result<()> {
+        self.edit(qp, |record| {
+            let place = record.send.layout.marks;
+            let marks = self.connect(record, parts, place);
+            self.marks.write((place - self.marks.address()) as usize, &marks)
+        })
+    }
+
+    /// Whether a kernel has failed a queue pair since the last call, or one had failed before. It
+    /// costs a copy of one word.
+    pub fn may_have_failed(&self) -> Result<bool> {
+        if self.alarm.read::<u64>(0, 1)? != [0] {
+            self.set_troubled(true);
+            self.alarm.write(0, &[0u64])?;
+        }
+        Ok(self.troubled.load(Relaxed))
+    }
+
+    pub fn set_troubled(&self, troubled: bool) {
+        self.troubled.store(troubled, Relaxed);
+    }
+
+    /// The records of the queue pairs that have rings, between launches.
     pub fn connected(&self) -> Result<Vec<QpRecord>> {
         let mut records: Vec<QpRecord> = self.records.read(0, self.count)?;
         records.retain(|record| record.send.layout.cq != 0);

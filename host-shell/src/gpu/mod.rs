@@ -127,6 +127,10 @@ trait Device: Send + Sync {
     /// The device's address for host memory, which stays mapped until `unmap`.
     fn map(&self, host: *mut u8, len: usize) -> Result<u64>;
     fn unmap(&self, host: *mut u8);
+    /// The kernels' clock now, if the host can read it.
+    fn clock(&self) -> Option<u64> {
+        None
+    }
     /// What real NICs need, for a device that is not the CPU.
     fn rdma(&self) -> Option<&dyn rdma::Rdma> {
         None
@@ -199,6 +203,16 @@ impl Gpu {
     /// The ticks of [`Net::clock`](crate::Net::clock) in a second.
     pub fn clock_rate(&self) -> u64 {
         self.device.traits().clock_rate
+    }
+
+    pub(crate) fn clock(&self) -> Option<u64> {
+        self.device.clock()
+    }
+
+    /// Copies from `address`, which lies in live memory of the device's own.
+    #[cfg(feature = "verbs")]
+    pub(crate) fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.device.read(address, bytes)
     }
 }
 

@@ -27,12 +27,14 @@ mod join;
 mod launch;
 mod launcher;
 mod net;
+mod notes;
 mod options;
 mod placement;
 mod rendezvous;
 
 pub use error::{Error, Fault, Result};
 pub use launch::{Launch, Outcome};
+pub(crate) use notes::Topic;
 pub use options::{MAX_COLLECTIVE_BYTES, MAX_LOCAL_RANKS, MAX_RANKS, Options};
 pub use placement::{Host, Placement};
 pub use rendezvous::id::UniqueId;

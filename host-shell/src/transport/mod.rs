@@ -16,11 +16,12 @@ pub(crate) mod wire;
 pub(crate) use choice::{NO_VERBS, connect, together};
 pub(crate) use shared::{Locator, SharedMemory};
 pub use soft::Fault;
+pub(crate) use soft::port::Plan;
 pub(crate) use target::{Target, Turns};
 
 use crate::gpu::{Gpu, Memory};
 use crate::job::Job;
-use crate::{Access, Rank, Region, Result};
+use crate::{Access, Error, Rank, Region, Result};
 use std::fmt;
 use std::sync::Arc;
 use wavebell_core::raw::{CqNumber, Depth, Position, Psn, RegionRecord};
@@ -70,10 +71,17 @@ impl Counts {
 }
 
 /// A queue pair of this rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct QpId {
     pub peer: Rank,
     pub index: u32,
+}
+
+impl QpId {
+    /// The error for one that is not connected.
+    pub fn unknown(self) -> Error {
+        Error::setting("qp", format!("there is no QP {} to rank {}", self.index, self.peer))
+    }
 }
 
 /// Where a kernel finds a work queue and its CQ. Addresses are the device's.
@@ -108,7 +116,10 @@ pub(crate) struct NicFault {
     pub qp: QpId,
     /// What it reports to the kernel, if it still answers.
     pub status: Option<Status>,
-    pub detail: String,
+    /// The real NIC's own code for that.
+    pub syndrome: Option<u32>,
+    /// What was wrong, if it knows more than the status says.
+    pub detail: Option<String>,
     /// Whether the failure began at the peer.
     pub echo: bool,
 }
@@ -142,6 +153,21 @@ pub(crate) trait Transport: Send + Sync {
 
     /// Waits until everything that has been rung is done, or is waiting for a peer.
     fn settle(&self);
+
+    /// [`Self::settle`] at the end of a launch, unless requests are meant to outlive that.
+    fn finish_launch(&self) {
+        self.settle();
+    }
+
+    /// Copies from the device's `address`, which lies in a ring or a CQ of [`Self::parts`].
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
+
+    /// Stops this end of a connected queue pair for good, and makes another in its place. Returns
+    /// the number that the peer needs. No kernel uses its parts from now on, until `rejoin`.
+    fn renew(&self, qp: QpId) -> Result<QpNumber>;
+
+    /// Connects the new end, once the peer has renewed its own, and forgets the old one's faults.
+    fn rejoin(&self, qp: QpId, theirs: QpNumber) -> Result<()>;
 
     /// Puts every queue pair into the error state, so that kernels' waits end.
     fn cancel(&self);

@@ -4,6 +4,7 @@ use super::report::{Repeats, Report, Samples};
 use super::stream::elapsed;
 use super::sweep::size;
 use super::traffic::{count_into, slowest};
+use crate::cli::demand::Demand;
 use crate::cli::launch_size::LaunchSize;
 use crate::cli::options::JobOptions;
 use crate::cli::problem::{Problem, Result};
@@ -111,6 +112,13 @@ impl Program for Arrays<'_> {
             return Err(Problem::usage("--sizes: an array of f32 has a multiple of 4 bytes"));
         }
         Ok(())
+    }
+
+    fn demand(&self, _: u32) -> Result<Demand> {
+        let default = if self.reduces { 4 << 20 } else { 64 << 20 };
+        let size = self.arguments.sizes.iter().copied().max().unwrap_or(default);
+        let arrays = if self.reduces { 2 } else { 3 };
+        Ok(Demand { private: 2 * size, ..Demand::of("--sizes", arrays * size) })
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {

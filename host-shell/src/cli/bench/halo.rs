@@ -1,6 +1,7 @@
 //! `wavebell bench halo`: what a step of `run halo` costs.
 
 use super::report::Report;
+use crate::cli::demand::Demand;
 use crate::cli::options::JobOptions;
 use crate::cli::problem::Result;
 use crate::cli::ranks::{Context, Program};
@@ -16,6 +17,10 @@ impl Program for Halo {
 
     fn check(&self, ranks: u32) -> Result<()> {
         self.0.check(ranks)
+    }
+
+    fn demand(&self, ranks: u32) -> Result<Demand> {
+        self.0.demand(ranks)
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {

@@ -3,6 +3,7 @@
 use super::report::{Repeats, Report};
 use super::stream::{elapsed, pattern};
 use super::sweep::size;
+use crate::cli::demand::Demand;
 use crate::cli::options::JobOptions;
 use crate::cli::problem::{Problem, Result};
 use crate::cli::ranks::{Context, Program, watch};
@@ -72,6 +73,10 @@ impl Program for Arguments {
             return Err(Problem::usage("--ranks: latency is measured between two"));
         }
         Ok(())
+    }
+
+    fn demand(&self, _: u32) -> Result<Demand> {
+        Ok(Demand::of_pair(&self.sizes))
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {

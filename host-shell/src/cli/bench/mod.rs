@@ -68,7 +68,7 @@ pub fn run(benchmark: &Benchmark) -> Result<ExitCode> {
         Benchmark::AtomicRate(arguments) => sweep("atomic-rate", Operation::Add, false, arguments),
         Benchmark::Latency(arguments) => ranks::run(arguments),
         Benchmark::Strided(arguments) => ranks::run(arguments),
-        Benchmark::Halo(arguments) => ranks::run(&halo::Halo(arguments.with_ranks_of_grid())),
+        Benchmark::Halo(arguments) => ranks::run(&halo::Halo(arguments.with_ranks_of_grid()?)),
         Benchmark::SoftNic(arguments) => ranks::run(arguments),
         Benchmark::Moe(arguments) => ranks::run(arguments),
         Benchmark::Allreduce(arguments) => ranks::run(&arrays::Arrays { reduces: true, arguments }),

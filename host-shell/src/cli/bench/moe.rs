@@ -2,6 +2,7 @@
 
 use super::report::{Repeats, Report, Samples};
 use super::traffic::{count_into, slowest};
+use crate::cli::demand::Demand;
 use crate::cli::options::JobOptions;
 use crate::cli::problem::Result;
 use crate::cli::ranks::{Context, Program};
@@ -33,6 +34,10 @@ impl Program for Arguments {
 
     fn check(&self, ranks: u32) -> Result<()> {
         self.workload.check(ranks)
+    }
+
+    fn demand(&self, ranks: u32) -> Result<Demand> {
+        self.workload.demand(ranks)
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {

@@ -2,6 +2,7 @@
 
 use super::report::{Repeats, Report, count};
 use super::stream::{Measured, Operation, Point};
+use crate::cli::demand::Demand;
 use crate::cli::options::JobOptions;
 use crate::cli::problem::Result;
 use crate::cli::ranks::{Context, Program};
@@ -30,6 +31,10 @@ impl Program for Arguments {
 
     fn check(&self, _: u32) -> Result<()> {
         Ok(())
+    }
+
+    fn demand(&self, _: u32) -> Result<Demand> {
+        Ok(Demand::of_pair(&[]))
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {
@@ -68,7 +73,7 @@ impl Program for Arguments {
         fabric.close()?;
 
         let mut config = context.config.clone();
-        config.qps = 1 + IDLE_QPS;
+        (config.qps, config.trace) = (1 + IDLE_QPS, None);
         let mut crowded = context.connect_pair(&config)?;
         let beside = small.measure(&mut crowded, &of(self.requests / 10))?;
         add("beside 1000 idle QPs", &beside, "as many, alone", seconds(&middle));

@@ -4,6 +4,7 @@
 use super::report::{Repeats, Report};
 use super::stream::pattern;
 use super::sweep::size;
+use crate::cli::demand::Demand;
 use crate::cli::options::JobOptions;
 use crate::cli::problem::{Problem, Result};
 use crate::cli::ranks::{Context, Program};
@@ -99,6 +100,10 @@ impl Program for Arguments {
             return Err(Problem::usage("--runs: each must be from 1 to --bytes"));
         }
         Ok(())
+    }
+
+    fn demand(&self, _: u32) -> Result<Demand> {
+        Ok(Demand { private: 4 * self.bytes, ..Demand::of("--bytes", 6 * self.bytes) })
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {

@@ -2,6 +2,7 @@
 
 use super::report::{Repeats, Report, count};
 use super::stream::{Operation, Point};
+use crate::cli::demand::Demand;
 use crate::cli::options::{JobOptions, bytes};
 use crate::cli::problem::{Problem, Result};
 use crate::cli::ranks::{Context, Program};
@@ -10,6 +11,9 @@ use clap::Args;
 use serde_json::json;
 use wavebell::{Fabric, Gpu, GpuKind};
 use wavebell_core::MAX_MESSAGE;
+
+/// A launch would refuse more too, but only once each had a queue pair.
+const MOST_CPU_WAVES: u32 = 1024;
 
 /// The size of one request.
 pub fn size(text: &str) -> Result<u64, String> {
@@ -72,6 +76,12 @@ impl Sweep<'_> {
                 gpu.wave_width()
             )));
         }
+        let too_many = |&&waves: &&u32| gpu.kind() == GpuKind::Cpu && waves > MOST_CPU_WAVES;
+        if let Some(waves) = arguments.waves.iter().find(too_many) {
+            return Err(Problem::usage(format_args!(
+                "--waves: the CPU runs at most {MOST_CPU_WAVES} at once, not {waves}"
+            )));
+        }
         let mut points = Vec::new();
         for size in given_or(&arguments.sizes, sizes) {
             for waves in self.waves(gpu) {
@@ -98,6 +108,10 @@ impl Program for Sweep<'_> {
             return Err(Problem::usage("--sizes: an atomic has 8 bytes"));
         }
         Ok(())
+    }
+
+    fn demand(&self, _: u32) -> Result<Demand> {
+        Ok(Demand::of_pair(&self.arguments.sizes))
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {

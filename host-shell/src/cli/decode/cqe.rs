@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use std::fmt::Write;
+use wavebell::inspect::likely_cause;
 use wavebell_core::raw::{
     Completion, CqNumber, CqeBytes, Depth, Entry, NonCompletion, Position, Side,
 };
@@ -13,39 +14,6 @@ pub struct Place {
     pub depth: Depth,
     pub position: Position,
     pub cq: Option<CqNumber>,
-}
-
-/// What usually lies behind a status.
-fn likely_cause(status: Status) -> Option<&'static str> {
-    Some(match status {
-        Status::LocLenErr => {
-            "the message is longer than the port allows, or than the receive buffer"
-        }
-        Status::LocQpOpErr => "the WQE is malformed, or not one that this QP takes",
-        Status::LocProtErr => {
-            "the lkey is wrong, or the local range is not within its registration"
-        }
-        Status::WrFlushErr => {
-            "the QP had already failed: look for an earlier error, here or at the peer"
-        }
-        Status::MwBindErr => {
-            "a memory window or a fast registration lacks the rights that it asks for"
-        }
-        Status::BadRespErr => "the peer answered with an unexpected opcode",
-        Status::LocAccessErr => "a write with immediate failed its access check here",
-        Status::RemInvReqErr => {
-            "the peer refused it: a misaligned atomic, a short receive, or an operation that its QP does not allow"
-        }
-        Status::RemAccessErr => {
-            "the rkey is wrong, or the remote range or its rights do not cover the request"
-        }
-        Status::RemOpErr => "the peer could not carry it out, often for a bad receive",
-        Status::RetryExcErr => {
-            "the peer does not answer: it has ended, its QP has failed, or the path is wrong"
-        }
-        Status::RnrRetryExcErr => "the peer has posted no receive",
-        _ => return None,
-    })
 }
 
 /// The name of an mlx5 WQE opcode (`MLX5_OPCODE_*` in `mlx5dv.h`).

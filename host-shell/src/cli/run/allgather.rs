@@ -4,6 +4,7 @@ use super::input::Input;
 use super::output::Output;
 use super::progress::Progress;
 use super::summary::Summary;
+use crate::cli::demand::Demand;
 use crate::cli::options::{self, JobOptions};
 use crate::cli::problem::{Problem, Result};
 use crate::cli::ranks::{Context, Program, watch};
@@ -111,6 +112,10 @@ impl Program for Arguments {
         }
         Input::open(self.input.as_deref(), ranks)?;
         self.output.iter().try_for_each(|folder| Output::create(folder, Rank(0)).map(drop))
+    }
+
+    fn demand(&self, ranks: u32) -> Result<Demand> {
+        Ok(Demand::of("--input", Input::open(self.input.as_deref(), ranks)?.len))
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {

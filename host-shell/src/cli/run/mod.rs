@@ -35,6 +35,6 @@ pub fn run(example: &Example) -> Result<ExitCode> {
     match example {
         Example::Allgather(arguments) => ranks::run(arguments),
         Example::Moe(arguments) => ranks::run(arguments),
-        Example::Halo(arguments) => ranks::run(&arguments.with_ranks_of_grid()),
+        Example::Halo(arguments) => ranks::run(&arguments.with_ranks_of_grid()?),
     }
 }

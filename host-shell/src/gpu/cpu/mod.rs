@@ -90,6 +90,10 @@ impl Device for Cpu {
 
     fn unmap(&self, _: *mut u8) {}
 
+    fn clock(&self) -> Option<u64> {
+        Some(self.epoch.elapsed().as_nanos() as u64)
+    }
+
     fn resident_blocks(&self, dispatch: &Dispatch) -> Result<u32> {
         let threads = dispatch.shape.threads;
         Ok((RESIDENT_WAVES / threads.div_ceil(self.traits.wave_width))

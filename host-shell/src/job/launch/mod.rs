@@ -182,7 +182,10 @@ impl Launch {
             if let Some((_, signal)) = escalation
                 .next_if(|(after, _)| trouble.is_some_and(|since| since.elapsed() >= *after))
             {
-                ranks.iter().for_each(|process| process.signal(signal));
+                // A rank that has been stopped takes its signal only once it goes on.
+                for signal in [signal, Signal::CONT] {
+                    ranks.iter().for_each(|process| process.signal(signal));
+                }
             }
         }
         // The rank where a failure began may take longer to exit than those that it brought down.

@@ -8,11 +8,11 @@
 //!   end of the chain.
 
 use super::stream;
-use super::wire::{self, Doom, Message, Step};
+use super::wire::{self, Doom, Message, Note, Step};
 use crate::Rank;
-use crate::job::Fault;
 use crate::job::collective::Call;
 use crate::job::error::Failure;
+use crate::job::{Fault, Topic};
 use bytes::Bytes;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -58,6 +58,8 @@ struct State {
     handing_down: bool,
     /// Why this rank has said farewell.
     left: Option<Failure>,
+    /// The latest note for each receiver, sender and topic.
+    notes: BTreeMap<(Rank, Rank, Topic), Note>,
 }
 
 impl State {
@@ -158,6 +160,7 @@ impl Mesh {
                     self.with_link(peer, |link| link.held_up_by = Some((rank, Instant::now())))
                 }
                 Ok(Message::Doom(doom)) => self.update(|state| state.learn(doom)),
+                Ok(Message::Note(note)) => self.spread(note),
                 Ok(Message::Farewell(doom)) => return Ok(doom),
                 Err(error) => return Err(broken(peer, &error)),
             }
@@ -266,6 +269,52 @@ impl Mesh {
         }
     }
 
+    /// Keeps a note and passes it on, if it is news.
+    pub fn spread(&self, note: Note) {
+        self.update(|state| {
+            let key = (note.to, note.from, note.topic);
+            if state.notes.get(&key).is_none_or(|known| known.step < note.step) {
+                state.notes.insert(key, note);
+                if note.to != self.rank && state.left.is_none() {
+                    state.post_to_all(&Message::Note(note));
+                }
+            }
+        });
+    }
+
+    /// The notes to this rank.
+    pub fn notes(&self) -> Vec<Note> {
+        self.state().notes.values().filter(|note| note.to == self.rank).copied().collect()
+    }
+
+    /// The value of the note in which `from` says that it has reached `step` of `what`.
+    pub async fn await_note(
+        &self,
+        from: Rank,
+        topic: Topic,
+        step: u64,
+        what: String,
+        limit: Duration,
+    ) -> Result<u32, Failure> {
+        let arrival = async {
+            loop {
+                let changed = self.changed.notified();
+                // The peer's last note comes before the news that it has gone.
+                let gone = self.failure().filter(|failure| failure.rank == from);
+                let note = self.state().notes.get(&(self.rank, from, topic)).copied();
+                match (note.filter(|note| note.step >= step), gone) {
+                    (Some(note), _) => return Ok(note.value),
+                    (None, Some(gone)) => return Err(gone),
+                    (None, None) => changed.await,
+                }
+            }
+        };
+        timeout(limit, arrival).await.unwrap_or_else(|_| {
+            let detail = format!("timed out: rank {} waited {limit:?} for it in {what}", self.rank);
+            Err(self.failure().unwrap_or(Failure::new(from, Fault::Silent, detail)))
+        })
+    }
+
     /// Why the next job-wide collective cannot finish, if that is known.
     pub fn failure(&self) -> Option<Failure> {
         let state = self.state();
@@ -311,7 +360,8 @@ impl Mesh {
             let state = self.state();
             let unresponsive = |peer| {
                 state.left.as_ref().is_some_and(|cause| {
-                    cause.rank == peer && matches!(cause.fault, Fault::Silent | Fault::Died)
+                    cause.rank == peer
+                        && matches!(cause.fault, Fault::Silent | Fault::Died | Fault::Aborted)
                 })
             };
             !state.handing_down

@@ -4,6 +4,7 @@
 //! postcard's encoding, each cut into fragments behind a [`FragmentHeader`].
 
 use crate::Rank;
+use crate::job::Topic;
 use crate::job::collective::Call;
 use crate::job::error::Failure;
 use bytes::Bytes;
@@ -176,6 +177,18 @@ pub struct Doom {
     pub(in crate::job) cause: Failure,
 }
 
+/// One rank's word to another, which the rest pass on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    #[serde(with = "RankNumber")]
+    pub(in crate::job) from: Rank,
+    #[serde(with = "RankNumber")]
+    pub(in crate::job) to: Rank,
+    pub(in crate::job) topic: Topic,
+    pub(in crate::job) step: u64,
+    pub(in crate::job) value: u32,
+}
+
 /// What travels on a link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
@@ -187,6 +200,8 @@ pub enum Message {
     Doom(Doom),
     /// The sender's last message.
     Farewell(Doom),
+    /// A note to pass on.
+    Note(Note),
 }
 
 /// A message's bytes.

@@ -43,9 +43,10 @@ use super::verbs::route::{Connect, Route};
 use super::{Counts, NicFault, QpId, QpParts, QueueParts, Transport, TransportKind};
 use crate::gpu::{Gpu, Memory, Registers};
 use crate::job::Job;
+use crate::sync::lock;
 use crate::{Access, Error, Family, Region, Result};
 use libloading::Library;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use wavebell_core::QpNumber;
 use wavebell_core::raw::{Depth, Position, Psn, RegionRecord};
 
@@ -66,7 +67,7 @@ pub(crate) fn check_library(family: Family) -> Result<()> {
 }
 
 /// A NIC that is ready to make direct queues.
-trait Vendor {
+trait Vendor: Send + Sync {
     /// A queue pair whose send and receive rings have at least these depths.
     fn create(&self, depths: [Depth; 2]) -> Result<Pair>;
 }
@@ -149,9 +150,12 @@ fn vendor(family: Family, card: &Card, gpu: &Gpu, depths: [Depth; 2]) -> Result<
 
 pub(super) struct Direct {
     // Queue pairs go before the memory that they may be using.
-    pairs: Vec<Pair>,
+    pairs: Mutex<Vec<Pair>>,
+    vendors: Vec<Box<dyn Vendor>>,
     site: Site,
+    gpu: Gpu,
     qps: u32,
+    depths: [Depth; 2],
 }
 
 impl Direct {
@@ -170,18 +174,29 @@ impl Direct {
             }
         })?;
         let pairs = site.connect(attempt, config.qps, |nic| vendors[nic].create(depths))?;
-        Ok(Self { pairs, site, qps: config.qps })
+        Ok(Self {
+            pairs: Mutex::new(pairs),
+            vendors,
+            site,
+            gpu: gpu.clone(),
+            qps: config.qps,
+            depths,
+        })
+    }
+
+    fn slot(&self, qp: QpId) -> Result<usize> {
+        self.site.slot(qp, self.qps).ok_or_else(|| qp.unknown())
     }
 }
 
-/// The host does not see what a NIC does with direct queues: kernels learn it from their CQs.
+/// The host does not see what a NIC does with direct queues, but for what their rings show.
 impl Transport for Direct {
     fn kind(&self) -> TransportKind {
         TransportKind::Direct
     }
 
     fn parts(&self, qp: QpId) -> Option<QpParts> {
-        Some(self.pairs[self.site.slot(qp, self.qps)?].parts)
+        Some(lock(&self.pairs)[self.site.slot(qp, self.qps)?].parts)
     }
 
     fn alloc(&self, gpu: &Gpu, len: usize) -> Result<Memory> {
@@ -206,8 +221,25 @@ impl Transport for Direct {
 
     fn settle(&self) {}
 
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.gpu.read(address, bytes)
+    }
+
+    /// A reset would leave the CQs as they are, and a vendor's library may clean those from the
+    /// CPU. So the new end has rings of its own, and a number that no stray packet names.
+    fn renew(&self, qp: QpId) -> Result<QpNumber> {
+        let pair = &mut lock(&self.pairs)[self.slot(qp)?];
+        pair.control.stop();
+        *pair = self.vendors[self.site.nic_of(qp)].create(self.depths)?;
+        Ok(pair.number())
+    }
+
+    fn rejoin(&self, qp: QpId, theirs: QpNumber) -> Result<()> {
+        self.site.join(qp, &mut lock(&self.pairs)[self.slot(qp)?], theirs)
+    }
+
     fn cancel(&self) {
-        self.pairs.iter().for_each(|pair| pair.control.stop());
+        lock(&self.pairs).iter().for_each(|pair| pair.control.stop());
     }
 
     fn faults(&self) -> Vec<NicFault> {

@@ -8,7 +8,7 @@ use crate::transport::verbs::qp::HostQp;
 use crate::transport::verbs::route::Connect;
 use crate::transport::verbs::{Registered, Site};
 use crate::transport::wire::{Operation, Work};
-use crate::transport::{Counts, NicFault};
+use crate::transport::{Counts, NicFault, QpId};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +32,7 @@ impl Common {
         let on_gpu = site.device_word.as_ref().is_ok_and(|word| word.memory.host().is_none());
         let looped = |nic| {
             let mut qp = HostQp::new(&site.cards[nic], [1, 1])?;
-            qp.connect(&site.route(attempt, nic, attempt.job.rank(), qp.number())).map(|()| qp)
+            qp.connect(&site.route(nic, attempt.job.rank(), qp.number())).map(|()| qp)
         };
         let (nics, end_index) = (site.cards.len(), attempt.config.start_index);
         Ok(Self {
@@ -101,6 +101,17 @@ impl Engine {
             }
             back_off(turns);
         }
+    }
+
+    /// Takes a queue pair out, with its faults.
+    pub fn remove(&mut self, id: QpId) {
+        self.busy.retain(|relay| relay.id != id);
+        self.idle.retain(|relay| relay.id != id);
+        self.common.faults.retain(|fault| fault.qp != id);
+    }
+
+    pub fn insert(&mut self, relay: Relay) {
+        self.idle.push_back(relay);
     }
 
     pub fn cancel(&mut self) {

@@ -8,18 +8,21 @@ mod relay;
 use super::choice::Attempt;
 use super::soft::port::{Plan, Segment};
 use super::verbs::qp::HostQp;
+use super::verbs::route::Connect;
 use super::verbs::{Site, card};
 use super::{Counts, NicFault, QpId, QpParts, SharedMemory, Transport, TransportKind};
 use crate::gpu::{Gpu, MappedMemory, Memory};
 use crate::job::Job;
-use crate::sync::{AWAKE_TURNS, back_off};
+use crate::sync::{AWAKE_TURNS, back_off, lock};
 use crate::{Access, Error, Region, Result};
 use engine::{Common, Engine};
 use relay::Relay;
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+use wavebell_core::QpNumber;
 use wavebell_core::raw::RegionRecord;
 
 /// How long the thread sleeps between looks while no kernel runs.
@@ -35,6 +38,9 @@ pub(super) struct Proxy {
     mapping: MappedMemory,
     plan: Plan,
     qps: u32,
+    depths: [u32; 2],
+    /// New ends that are yet to be connected.
+    renewed: Mutex<HashMap<QpId, HostQp>>,
 }
 
 /// Serves the queue pairs and runs errands, until no more can come.
@@ -73,25 +79,38 @@ impl Proxy {
         let site = Arc::new(Site::open(attempt, None, &card::open_plainly)?);
         let depths = [config.send_ring().0, config.receive_ring().0];
         let qps = site.connect(attempt, config.qps, |nic| HostQp::new(&site.cards[nic], depths))?;
-        attempt.agree(Self::start(attempt, site, qps))
+        attempt.agree(Self::start(attempt, site, qps, depths))
     }
 
-    fn start(attempt: &Attempt<'_>, site: Arc<Site>, qps: Vec<HostQp>) -> Result<Self> {
+    fn start(
+        attempt: &Attempt<'_>,
+        site: Arc<Site>,
+        qps: Vec<HostQp>,
+        depths: [u32; 2],
+    ) -> Result<Self> {
         let (config, plan) = (attempt.config, Plan::new(attempt.config));
         let memory = Arc::new(SharedMemory::new(plan.segment_len(qps.len()))?);
         let mapping = MappedMemory::new(attempt.gpu, Arc::clone(&memory))?;
         let segment = Segment { memory, qps: qps.len() };
         let common = Common::new(attempt, Arc::clone(&site), qps.len())?;
         let relays = site.ids(config.qps).zip(qps).enumerate().map(|(slot, (id, qp))| {
-            let nic = config.nic_of(id.index) as usize;
-            Relay::new(id, nic, slot, segment.port(plan, slot), qp, plan.start)
+            Relay::new(id, site.nic_of(id), slot, segment.port(plan, slot), qp, plan.start)
         });
         let engine = Engine::new(common, relays.collect());
         let (errands, inbox) = mpsc::channel();
         let thread = thread::Builder::new().name("wavebell-proxy".into());
         let thread = thread.spawn(move || work(engine, &inbox));
         let worker = Some((errands, thread.map_err(Error::os("start the proxy's thread"))?));
-        Ok(Self { worker, site, segment, mapping, plan, qps: config.qps })
+        Ok(Self {
+            worker,
+            site,
+            segment,
+            mapping,
+            plan,
+            qps: config.qps,
+            depths,
+            renewed: Mutex::default(),
+        })
     }
 
     /// Has the proxy's thread run `errand`, and waits for its answer.
@@ -140,6 +159,31 @@ impl Transport for Proxy {
 
     fn settle(&self) {
         self.ask(Engine::settle);
+    }
+
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.segment.read(address - self.mapping.address(), bytes);
+        Ok(())
+    }
+
+    fn renew(&self, qp: QpId) -> Result<QpNumber> {
+        // While the old end exists the new one cannot have its number, which stray packets may name.
+        let new = HostQp::new(&self.site.cards[self.site.nic_of(qp)], self.depths);
+        self.ask(move |engine| engine.remove(qp));
+        let number = new.as_ref().map_or(QpNumber(0), HostQp::number);
+        lock(&self.renewed).insert(qp, new?);
+        Ok(number)
+    }
+
+    fn rejoin(&self, qp: QpId, theirs: QpNumber) -> Result<()> {
+        let slot = self.site.slot(qp, self.qps).ok_or_else(|| qp.unknown())?;
+        let mut renewed = lock(&self.renewed);
+        self.site.join(qp, renewed.get_mut(&qp).ok_or_else(|| qp.unknown())?, theirs)?;
+        let (port, nic) = (self.segment.port(self.plan, slot), self.site.nic_of(qp));
+        let relay =
+            renewed.remove(&qp).map(|new| Relay::new(qp, nic, slot, port, new, self.plan.start));
+        self.ask(move |engine| relay.map(|relay| engine.insert(relay)));
+        Ok(())
     }
 
     fn cancel(&self) {

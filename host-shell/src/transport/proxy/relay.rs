@@ -35,7 +35,7 @@ fn complete(queue: &Queue, position: u64, status: Status, work: Work) -> Result<
 }
 
 pub(super) struct Relay {
-    id: QpId,
+    pub id: QpId,
     nic: usize,
     /// The offset of its word in the scratch memory.
     scratch: usize,
@@ -54,13 +54,14 @@ pub(super) struct Relay {
     since: Instant,
     receives_posted: u64,
     receives_done: u64,
+    /// The NIC's own code for the first error that it reported.
+    syndrome: Option<u32>,
     broken: bool,
 }
 
 impl Relay {
     pub fn new(id: QpId, nic: usize, slot: usize, port: Port, qp: HostQp, start: u64) -> Self {
-        port.send.initialise(start);
-        port.receive.initialise(start);
+        port.initialise(start);
         Self {
             id,
             nic,
@@ -76,6 +77,7 @@ impl Relay {
             since: Instant::now(),
             receives_posted: start,
             receives_done: start,
+            syndrome: None,
             broken: false,
         }
     }
@@ -128,17 +130,23 @@ impl Relay {
         self.post_sends(common)
     }
 
-    fn fail(&mut self, common: &mut Common, status: Status, detail: String) {
+    fn fail(&mut self, common: &mut Common, status: Status, detail: Option<String>) {
         if !std::mem::replace(&mut self.broken, true) {
             self.qp.stop();
             let echo = matches!(status, Status::WrFlushErr | Status::RetryExcErr);
-            common.faults.push(NicFault { qp: self.id, status: Some(status), detail, echo });
+            common.faults.push(NicFault {
+                qp: self.id,
+                status: Some(status),
+                syndrome: self.syndrome,
+                detail,
+                echo,
+            });
         }
     }
 
     /// Fails the queue pair for no request's sake, with a CQE that every poller will find.
     pub fn abort(&mut self, common: &mut Common, status: Status, detail: String) {
-        self.fail(common, status, detail);
+        self.fail(common, status, Some(detail));
         // A CQ with no room for it has errors in it already.
         let _ = complete(&self.port.send, self.reported, status, Work::new(Operation::Nothing, 0));
     }
@@ -204,7 +212,7 @@ impl Relay {
                 self.fail(
                     common,
                     Status::LocQpOpErr,
-                    format!("entry {position} is malformed: {flaw}"),
+                    Some(format!("entry {position} is malformed: {flaw}")),
                 );
                 Status::LocQpOpErr
             }
@@ -239,14 +247,13 @@ impl Relay {
         if status == Status::Success {
             common.counts.wqes_by_nic[self.nic] += 1;
             common.counts.bytes += u64::from(work.len);
-        } else if !self.broken {
-            let device = &common.site.cards[self.nic].endpoint.device;
-            self.fail(common, status, format!("request {position} on {device}, a {work}"));
+        } else {
+            self.fail(common, status, None);
         }
         if work.signaled || status != Status::Success {
             match complete(&self.port.send, position, status, work) {
                 Ok(()) => self.reported = end,
-                Err(flaw) => self.fail(common, Status::FatalErr, flaw),
+                Err(flaw) => self.fail(common, Status::FatalErr, Some(flaw)),
             }
         }
     }
@@ -269,6 +276,7 @@ impl Relay {
         });
         let sent = done.iter().any(|done| done.id & RECEIVE == 0);
         for done in done {
+            self.syndrome = self.syndrome.or(done.syndrome);
             if done.id & RECEIVE == 0 {
                 self.sent(common, &done)?
             } else {
@@ -282,7 +290,7 @@ impl Relay {
             self.fail(
                 common,
                 Status::RnrRetryExcErr,
-                format!("rank {} has posted no receive", self.id.peer),
+                Some(format!("rank {} has posted no receive", self.id.peer)),
             );
             self.retire(common, Status::RnrRetryExcErr);
         } else if !self.flights.is_empty() && waited > 2 * common.timeout + RECEIVE_WAIT {
@@ -331,7 +339,7 @@ impl Relay {
         let position = self.receives_done;
         self.receives_done += 1;
         if done.status != Status::Success {
-            self.fail(common, done.status, format!("receive {position} failed"));
+            self.fail(common, done.status, None);
         }
         complete(&self.port.receive, position, done.status, done.arrived)
             .map_err(trouble(Status::FatalErr))

@@ -5,6 +5,7 @@ use super::jitter::Jitter;
 use super::keys::Keys;
 use super::port::{Health, Segment};
 use super::sender::Sender;
+use crate::sync::AWAKE_TURNS;
 use crate::transport::{Counts, NicFault, QpId};
 use crate::{Config, Rank};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -12,7 +13,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
-use wavebell_core::Status;
+use wavebell_core::{QpNumber, Status};
 
 /// How many idle queue pairs a pass looks at while others are busy.
 const GLANCES: usize = 16;
@@ -52,7 +53,11 @@ impl Card {
             rank,
             keys: Keys::default(),
             jitter: Jitter::new(seed),
-            counts: Counts { wqes_by_nic: vec![0; config.nics as usize], ..Counts::default() },
+            counts: Counts {
+                wqes_by_nic: vec![0; config.nics as usize],
+                end_index: config.start_index,
+                ..Counts::default()
+            },
             faults: Vec::new(),
             served: 0,
             segment,
@@ -86,7 +91,13 @@ impl Card {
         self.segment.set_health(health);
         let detail =
             format!("its NIC {what} after {} requests: the fault was injected", self.served);
-        self.faults.push(NicFault { qp, status: None, detail, echo: false });
+        self.faults.push(NicFault {
+            qp,
+            status: None,
+            syndrome: None,
+            detail: Some(detail),
+            echo: false,
+        });
     }
 
     fn is_running(&self) -> bool {
@@ -96,7 +107,7 @@ impl Card {
 
 pub(super) struct Engine {
     pub card: Card,
-    pub senders: Vec<Sender>,
+    senders: Vec<Sender>,
     /// The busy queue pairs, each with the passes since it last had work.
     busy: Vec<(usize, u32)>,
     is_busy: Vec<bool>,
@@ -170,14 +181,15 @@ impl Engine {
         }
     }
 
-    /// Serves the busy queue pairs, and looks for more: at all if `thorough`, else at a few, so
-    /// that idle ones cost a busy one nothing. Returns whether anything moved.
-    pub fn pass(&mut self, thorough: bool) -> bool {
+    /// Serves the busy queue pairs, and looks for more. It looks at a few, so that idle ones cost a
+    /// busy one nothing, and at twice as many for each of the `vain` passes just before. Returns
+    /// whether anything moved.
+    pub fn pass(&mut self, vain: u32) -> bool {
         self.passes = self.passes.wrapping_add(1);
-        if thorough || self.passes.is_multiple_of(64) {
+        if vain >= AWAKE_TURNS || self.passes.is_multiple_of(64) {
             self.keep_vigil();
         }
-        self.glance(if thorough { usize::MAX } else { GLANCES });
+        self.glance(GLANCES << vain.min(24));
         let Self { card, senders, busy, is_busy, heard, .. } = self;
         let mut moved = false;
         busy.retain_mut(|(slot, idle)| {
@@ -193,7 +205,7 @@ impl Engine {
         moved
     }
 
-    /// Whether all that has been rung is done or waiting for a peer, as of a thorough pass.
+    /// Whether all that has been rung is done or waiting for a peer, as of a pass over all.
     pub fn is_settled(&self) -> bool {
         let settled = |&(slot, _): &(usize, u32)| {
             let sender = &self.senders[slot];
@@ -203,9 +215,25 @@ impl Engine {
         !self.card.is_running() || self.busy.iter().all(settled)
     }
 
+    /// Puts a queue pair into the error state, and returns its number.
+    pub fn stop(&mut self, slot: usize) -> QpNumber {
+        let sender = &mut self.senders[slot];
+        sender.abort(&mut self.card, Status::WrFlushErr, "the host stopped it".into());
+        sender.near.send.ring.qp
+    }
+
     pub fn cancel(&mut self) {
-        for sender in &mut self.senders {
-            sender.abort(&mut self.card, Status::WrFlushErr, "the host stopped it".into());
+        for slot in 0..self.senders.len() {
+            self.stop(slot);
         }
+    }
+
+    /// Makes a queue pair as new, once both its ends have been stopped.
+    pub fn restart(&mut self, slot: usize, start: u64) {
+        let (sender, stalled) = (&mut self.senders[slot], !self.card.is_running());
+        sender.restart(start);
+        self.heard[slot] = sender.register;
+        // A NIC that has stopped stays so, and stays the cause of what follows.
+        self.card.faults.retain(|fault| fault.qp != sender.id || stalled && fault.status.is_none());
     }
 }

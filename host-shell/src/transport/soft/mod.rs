@@ -21,6 +21,7 @@ use super::{Counts, NicFault, QpId, QpParts, SharedMemory, Transport, TransportK
 use super::{Turns, together};
 use crate::gpu::{Gpu, MappedMemory, Memory, Offers};
 use crate::job::Job;
+use crate::limits::machine::limit_behind;
 use crate::sync::{AWAKE_TURNS, back_off, lock};
 use crate::{Access, Config, Error, Rank, Region, Result};
 use bytemuck::{Pod, Zeroable};
@@ -35,6 +36,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use wavebell_core::Address;
+use wavebell_core::QpNumber;
 use wavebell_core::raw::RegionRecord;
 
 /// What a rank tells a peer of its queues.
@@ -73,7 +75,7 @@ impl Shared {
             }
             let mut engine = lock(&self.engine);
             let drowsy = turns >= AWAKE_TURNS;
-            turns = if engine.pass(drowsy) { 0 } else { turns.saturating_add(1) };
+            turns = if engine.pass(turns) { 0 } else { turns.saturating_add(1) };
             let asleep = drowsy && turns > 0 && !self.busy.load(Relaxed) && engine.is_settled();
             drop(engine);
             if asleep {
@@ -97,6 +99,7 @@ pub(super) struct SoftNic {
     qps: u32,
     nics: u32,
     timeout: Duration,
+    has_jitter: bool,
 }
 
 /// Opens what `peer` has shared, or takes `own` if that is this rank.
@@ -111,6 +114,7 @@ fn open(
     }
     SharedMemory::open(locator).map(Arc::new).map_err(|error| match job.check() {
         Err(gone) => gone.into(),
+        Ok(()) if limit_behind(&error).is_some() => Error::os("map a peer's memory")(error),
         Ok(()) => Error::Transport(format!(
             "cannot map the memory of rank {peer}: {error}; the soft NIC needs all ranks to run \
              as one user and to see each other in /proc"
@@ -132,10 +136,7 @@ impl SoftNic {
         if config.has_jitter() {
             segment.fill_with_noise();
         }
-        for port in (0..count).map(|slot| segment.port(plan, slot)) {
-            port.send.initialise(plan.start);
-            port.receive.initialise(plan.start);
-        }
+        (0..count).for_each(|slot| segment.port(plan, slot).initialise(plan.start));
         let mapping = MappedMemory::new(gpu, Arc::clone(&memory))?;
 
         let mine = Invitation { segment: memory.locator()?, qps: count as u32, first: 0 };
@@ -195,7 +196,12 @@ impl SoftNic {
             qps: config.qps,
             nics: config.nics,
             timeout: config.timeout,
+            has_jitter: config.has_jitter(),
         })
+    }
+
+    fn slot(&self, qp: QpId) -> Option<usize> {
+        Some(self.peers.binary_search(&qp.peer).ok()? * self.qps as usize + qp.index as usize)
     }
 
     fn wake(&self) {
@@ -209,8 +215,8 @@ impl Transport for SoftNic {
     }
 
     fn parts(&self, qp: QpId) -> Option<QpParts> {
-        let slot = self.peers.binary_search(&qp.peer).ok()? * self.qps as usize + qp.index as usize;
-        Some(self.segment.port(self.plan, slot).parts(self.mapping.address(), self.plan.start))
+        let port = self.segment.port(self.plan, self.slot(qp)?);
+        Some(port.parts(self.mapping.address(), self.plan.start))
     }
 
     fn register(
@@ -264,13 +270,36 @@ impl Transport for SoftNic {
     fn settle(&self) {
         for turns in 0.. {
             let mut engine = self.shared.engine();
-            let moved = engine.pass(true);
+            let moved = engine.pass(AWAKE_TURNS);
             if engine.is_settled() {
                 return;
             }
             drop(engine);
             back_off(if moved { 0 } else { turns.min(AWAKE_TURNS) });
         }
+    }
+
+    fn finish_launch(&self) {
+        if !self.has_jitter {
+            self.settle();
+        }
+    }
+
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.segment.read(address - self.mapping.address(), bytes);
+        Ok(())
+    }
+
+    /// The peer's NIC may still be at the old end's rings, so those stay as they are for now.
+    fn renew(&self, qp: QpId) -> Result<QpNumber> {
+        let slot = self.slot(qp).ok_or_else(|| qp.unknown())?;
+        Ok(self.shared.engine().stop(slot))
+    }
+
+    fn rejoin(&self, qp: QpId, _: QpNumber) -> Result<()> {
+        let slot = self.slot(qp).ok_or_else(|| qp.unknown())?;
+        self.shared.engine().restart(slot, self.plan.start);
+        Ok(())
     }
 
     fn cancel(&self) {
@@ -283,9 +312,7 @@ impl Transport for SoftNic {
 
     fn counts(&self) -> Option<Counts> {
         let engine = self.shared.engine();
-        let end_index =
-            engine.senders.iter().map(|sender| sender.rung).max().unwrap_or(self.plan.start);
-        Some(Counts { end_index, ..engine.card.counts.clone() })
+        Some(engine.card.counts.clone())
     }
 }
 

@@ -112,6 +112,13 @@ impl Segment {
         }
     }
 
+    /// Copies from a ring or a CQ, which a NIC may be writing.
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) {
+        for (offset, word) in (offset as usize..).step_by(8).zip(bytes.as_chunks_mut().0) {
+            *word = self.memory.word(offset).load(Acquire).to_ne_bytes();
+        }
+    }
+
     pub fn send_doorbell(&self, slot: usize) -> &AtomicU64 {
         self.memory.word(LINE + 8 * slot)
     }
@@ -143,6 +150,7 @@ impl Segment {
 }
 
 /// One end of a connection.
+#[derive(Clone)]
 pub(crate) struct Port {
     pub segment: Segment,
     pub send: Queue,
@@ -158,6 +166,12 @@ impl Port {
     pub fn set_broken(&self) {
         self.send.word(at::BROKEN).store(1, Release);
         self.segment.breakages().fetch_add(1, Release);
+    }
+
+    /// Makes both queues look as if `start` requests had completed, whatever their memory holds.
+    pub fn initialise(&self, start: u64) {
+        self.send.initialise(start);
+        self.receive.initialise(start);
     }
 
     /// What a kernel needs, given the device's address of the segment.
@@ -179,6 +193,7 @@ pub(crate) fn first_psn(start: u64) -> Psn {
 }
 
 /// A work queue with its CQ, as offsets into the segment.
+#[derive(Clone)]
 pub(crate) struct Queue {
     memory: Arc<SharedMemory>,
     pub wire: &'static dyn Wire,
@@ -223,8 +238,7 @@ impl Queue {
         }
     }
 
-    /// Makes the queue look as if `start` requests had completed, whatever its memory holds.
-    pub fn initialise(&self, start: u64) {
+    fn initialise(&self, start: u64) {
         for bell in [self.register, self.words + at::RECORD, self.words + at::CQ_BELL] {
             self.memory.word(bell).store(UNTOUCHED, Relaxed);
         }

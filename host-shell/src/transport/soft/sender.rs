@@ -33,7 +33,7 @@ pub(super) struct Sender {
     far: Port,
     /// The doorbell as last seen.
     pub register: u64,
-    pub rung: u64,
+    rung: u64,
     fetched: u64,
     /// Software has been sent a CQE that covers all before this.
     reported: u64,
@@ -63,6 +63,11 @@ impl Sender {
             resting: None,
             broken: false,
         }
+    }
+
+    pub fn restart(&mut self, start: u64) {
+        self.near.initialise(start);
+        *self = Self::new(self.id, self.nic, self.near.clone(), self.far.clone(), start);
     }
 
     /// Whether anything that has been rung is still to be reported.
@@ -100,7 +105,13 @@ impl Sender {
         if !self.broken {
             (self.broken, self.retrying) = (true, None);
             self.near.set_broken();
-            card.faults.push(NicFault { qp: self.id, status, detail, echo });
+            card.faults.push(NicFault {
+                qp: self.id,
+                status,
+                syndrome: None,
+                detail: Some(detail),
+                echo,
+            });
         }
     }
 
@@ -122,7 +133,7 @@ impl Sender {
         self.register = register;
         card.counts.doorbells += 1;
         match self.near.send.announced(register, self.rung, self.reported) {
-            Ok(end) => self.rung = end,
+            Ok(end) => (self.rung, card.counts.end_index) = (end, end.max(card.counts.end_index)),
             Err(flaw) if !self.broken => self.abort(card, Status::LocQpOpErr, flaw),
             Err(_) => {}
         }
@@ -263,7 +274,11 @@ impl Sender {
             Err(Refusal { status, why, .. }) => {
                 let detail = match flaw {
                     Some(_) => format!("entry {position} is malformed: {why}"),
-                    None => format!("request {position}, a {work}: {why}"),
+                    // The CQE is then for a read that this request has overtaken.
+                    None if self.window.range(..index).any(|flight| flight.status.is_none()) => {
+                        format!("the later request {position}, a {work}: {why}")
+                    }
+                    None => why,
                 };
                 self.fail(
                     card,

@@ -113,7 +113,7 @@ impl<N: Nic> Driver<N> {
     fn assert_complains_of(&self, words: &str) {
         let faults = self.nic.faults();
         assert!(
-            faults.first().is_some_and(|fault| fault.detail.contains(words)),
+            faults.first().is_some_and(|fault| fault.detail.iter().any(|it| it.contains(words))),
             "{}: {faults:?}",
             N::FAMILY
         );
@@ -258,7 +258,11 @@ fn a_ring_is_overrun_by_one_entry_more_than_it_holds() {
             driver.post(count);
             driver.ring(driver.bell());
             assert_eq!(
-                driver.nic.faults().iter().any(|fault| fault.detail.contains("overran the ring")),
+                driver
+                    .nic
+                    .faults()
+                    .iter()
+                    .any(|fault| fault.detail.iter().any(|it| it.contains("overran the ring"))),
                 count > fit
             );
         }

@@ -12,7 +12,7 @@ pub(crate) use card::describe;
 use super::QpId;
 use super::choice::Attempt;
 use super::wire::Keyed;
-use crate::discover::Machine;
+use crate::discover::{LinkOptions, Machine};
 use crate::gpu::{Gpu, Memory};
 use crate::job::Job;
 use crate::sync::lock;
@@ -22,6 +22,7 @@ use ibverbs_sys::ibv_wc_status as Code;
 use route::{Connect, Route};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use wavebell_core::raw::RegionRecord;
 use wavebell_core::{Address, LocalKey, QpNumber, RemoteKey};
 
@@ -73,6 +74,9 @@ pub(super) struct Site {
     addresses: Vec<PortAddress>,
     /// In order.
     peers: Vec<Rank>,
+    link: LinkOptions,
+    /// How long a kernel waits.
+    timeout: Duration,
     /// A word of the device's own memory, or why the NICs cannot reach such memory.
     pub device_word: Result<Registered, String>,
     regions: Mutex<BTreeMap<u64, Registered>>,
@@ -94,8 +98,15 @@ impl Site {
         let device_word = Memory::on_device(gpu, 8)
             .and_then(|word| Registered::new(&cards, Arc::new(word), Access::Full))
             .map_err(|error| error.to_string());
-        let site =
-            Self { cards, addresses, peers: peers.into(), device_word, regions: Mutex::default() };
+        let site = Self {
+            cards,
+            addresses,
+            peers: peers.into(),
+            link: link.clone(),
+            timeout: config.timeout,
+            device_word,
+            regions: Mutex::default(),
+        };
         site.prove_paths(attempt)?;
         Ok(site)
     }
@@ -111,21 +122,23 @@ impl Site {
     }
 
     /// The route from this rank's `nic` to queue pair `qp` on that of `peer`.
-    pub fn route<'a>(
-        &'a self,
-        attempt: &Attempt<'a>,
-        nic: usize,
-        peer: Rank,
-        qp: QpNumber,
-    ) -> Route<'a> {
+    pub fn route(&self, nic: usize, peer: Rank, qp: QpNumber) -> Route<'_> {
         let theirs = self.addresses[peer.index() * self.cards.len() + nic];
-        Route {
-            card: &self.cards[nic],
-            link: attempt.link,
-            theirs,
-            qp,
-            timeout: attempt.config.timeout,
-        }
+        Route { card: &self.cards[nic], link: &self.link, theirs, qp, timeout: self.timeout }
+    }
+
+    /// The NIC that a queue pair is on.
+    pub fn nic_of(&self, id: QpId) -> usize {
+        id.index as usize % self.cards.len()
+    }
+
+    /// Connects `qp`, which is this rank's end of `id`, to the peer's.
+    pub fn join(&self, id: QpId, qp: &mut impl Connect, theirs: QpNumber) -> Result<()> {
+        let route = self.route(self.nic_of(id), id.peer, theirs);
+        qp.connect(&route).map_err(|error| {
+            let (device, peer) = (&route.card.endpoint.device, id.peer);
+            Error::Transport(format!("cannot connect {device} to rank {peer}: {error}"))
+        })
     }
 
     /// Makes `each` queue pairs to each peer and connects them, together with all ranks. `create`
@@ -136,20 +149,15 @@ impl Site {
         each: u32,
         mut create: impl FnMut(usize) -> Result<Q>,
     ) -> Result<Vec<Q>> {
-        let nic = |id: QpId| id.index as usize % self.cards.len();
         let place = |id: QpId| id.peer.index() * each as usize + id.index as usize;
-        let mut qps: Vec<Q> = attempt.agree(self.ids(each).map(|id| create(nic(id))).collect())?;
+        let mut qps: Vec<Q> =
+            attempt.agree(self.ids(each).map(|id| create(self.nic_of(id))).collect())?;
         let mut numbers = vec![0u32; attempt.job.size() as usize * each as usize];
         self.ids(each).zip(&qps).for_each(|(id, qp)| numbers[place(id)] = qp.number().0);
         let theirs: Vec<u32> =
             bytemuck::pod_collect_to_vec(&attempt.job.all_to_all(bytemuck::cast_slice(&numbers))?);
-        attempt.agree(self.ids(each).zip(&mut qps).try_for_each(|(id, qp)| {
-            let route = self.route(attempt, nic(id), id.peer, QpNumber(theirs[place(id)]));
-            qp.connect(&route).map_err(|error| {
-                let (device, peer) = (&route.card.endpoint.device, id.peer);
-                Error::Transport(format!("cannot connect {device} to rank {peer}: {error}"))
-            })
-        }))?;
+        let join = |(id, qp)| self.join(id, qp, QpNumber(theirs[place(id)]));
+        attempt.agree(self.ids(each).zip(&mut qps).try_for_each(join))?;
         // Nobody sends to a queue pair that is not ready.
         attempt.job.barrier()?;
         Ok(qps)

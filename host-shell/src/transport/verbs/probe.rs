@@ -53,7 +53,7 @@ impl Site {
             let landing =
                 Keyed { address: Address(theirs.address.0 + LEN as u64), key: theirs.remote_key.0 };
             there_and_back(qp, &own, nic, landing, timeout).map_err(|error| {
-                let route = self.route(attempt, nic, peer, QpNumber(0));
+                let route = self.route(nic, peer, QpNumber(0));
                 let (device, mtu) = (&route.card.endpoint.device, 128 << route.mtu());
                 let at = match route.card.endpoint.gid {
                     Some(_) => Ipv6Addr::from(route.theirs.gid).to_canonical().to_string(),

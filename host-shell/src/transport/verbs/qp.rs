@@ -28,6 +28,8 @@ pub(crate) struct HostQp {
 pub(crate) struct Done {
     pub id: u64,
     pub status: Status,
+    /// The vendor's code for a failure.
+    pub syndrome: Option<u32>,
     /// For a receive, the request that used it up.
     pub arrived: Work,
 }
@@ -97,7 +99,8 @@ impl From<&sys::ibv_wc> for Done {
             ..Work::new(if written { Operation::Write } else { Operation::Send }, 0)
         };
         let status = Status::ALL.get(code).copied().unwrap_or(Status::GeneralErr);
-        Self { id: completion.wr_id(), status, arrived }
+        let syndrome = completion.error().map(|(_, syndrome)| syndrome);
+        Self { id: completion.wr_id(), status, syndrome, arrived }
     }
 }
 

@@ -6,7 +6,7 @@ use crate::requests::{LOCAL_KEY, REMOTE_KEY};
 use bytemuck::Zeroable;
 use wavebell_core::raw::{
     Counters, CqNumber, Depth, Format, Layout, NetRecord, Parameters, Position, Psn, QpRecord,
-    RegionRecord, Side, mark_image, mark_words,
+    RegionRecord, Side, TraceEvent, TraceHeader, mark_image, mark_words,
 };
 use wavebell_core::{
     Address, Kernel, Local, LocalKey, QpNumber, Rank, Remote, RemoteKey, WorkRing, with_nic,
@@ -108,6 +108,15 @@ impl Wavebell {
         let launch = Launch::new(&self.module, &name, blocks, threads);
         let launch = Parameters::new(&net, &args).0.into_iter().fold(launch, Launch::argument);
         self.gpu.run(launch).map_err(|error| error.to_string())
+    }
+
+    /// Gives the first queue pair a log of 64 events, and returns it.
+    pub fn trace(&mut self) -> Buffer {
+        let words = (size_of::<TraceHeader>() + 64 * size_of::<TraceEvent>()) / 8;
+        let log = self.gpu.upload(MemoryKind::Device, &vec![0u64; words]);
+        log.write(0, TraceHeader { count: 0, began: 0, mask: 63 });
+        self.records.write(std::mem::offset_of!(QpRecord, trace), log.address());
+        log
     }
 
     /// The first error that any thread has returned.

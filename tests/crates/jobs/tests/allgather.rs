@@ -72,6 +72,27 @@ fn under_srun_with_each_plug_in() {
     }
 }
 
+/// hydra would kill the survivors before they could speak, had the killed rank no guardian.
+#[test]
+fn under_each_launcher_a_stalled_or_killed_rank_is_named_once() {
+    let program = program();
+    let launchers = [Some(wavebell_launch(3)), hydra(3), mpirun(3)];
+    for (launcher, example) in launchers.into_iter().zip(["halo", "allgather", "moe"]) {
+        for fault in ["stall", "kill"].into_iter().filter(|_| launcher.is_some()) {
+            let mut job = command(launcher.as_ref().unwrap(), &[program.to_str().unwrap(), "run"]);
+            job.args(words(&format!(
+                "{example} --gpu cpu --timeout 5 --fault {fault},rank=0,after=5"
+            )));
+            let output = job.output().unwrap();
+            let errors = String::from_utf8_lossy(&output.stderr);
+            let causes: Vec<_> =
+                errors.lines().filter(|line| line.starts_with("cause: ")).collect();
+            let named = matches!(causes[..], [cause] if cause.starts_with("cause: rank 0 "));
+            assert!(named && !output.status.success(), "{job:?}: {errors}");
+        }
+    }
+}
+
 #[test]
 fn with_sixty_four_ranks() {
     gather(&wavebell_launch(64), 64, "");

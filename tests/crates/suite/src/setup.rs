@@ -183,6 +183,15 @@ impl Peer<'_> {
         self.fabric.job().barrier().expect("all ranks come");
     }
 
+    /// Waits until the host knows of a failed queue pair, and returns all that it knows of.
+    pub fn await_failures(&self) -> Vec<wavebell::Failure> {
+        let look = |_| {
+            std::thread::sleep(Duration::from_millis(2));
+            Some(self.fabric.failures().unwrap()).filter(|failures| !failures.is_empty())
+        };
+        (0..60_000).find_map(look).expect("a failure")
+    }
+
     /// A word of the target, as the host sees it.
     pub fn word(&self, offset: u64) -> u64 {
         let mut word = [0];
@@ -215,6 +224,16 @@ impl Peer<'_> {
         blocks: u32,
         scripts: impl IntoIterator<Item = Script>,
     ) -> Played {
+        self.play_beside(blocks, scripts, |_| {})
+    }
+
+    /// [`Self::play_blocks`], while the host does something `meanwhile`.
+    pub fn play_beside(
+        &mut self,
+        blocks: u32,
+        scripts: impl IntoIterator<Item = Script>,
+        meanwhile: impl FnOnce(&mut wavebell::Running<'_>),
+    ) -> Played {
         let scripts: Vec<Script> = scripts.into_iter().collect();
         let count = scripts.iter().map(Vec::len).max().expect("a script").max(1);
         let idle = std::iter::repeat(step(Call::NOTHING, self.rank));
@@ -227,8 +246,11 @@ impl Peer<'_> {
             answers: self.answers.region(),
             count: count as u64,
         };
-        let launch =
-            self.fabric.launch(Play, Shape::new(blocks, scripts.len() as u32 / blocks), args);
+        let shape = Shape::new(blocks, scripts.len() as u32 / blocks);
+        let launch = self.fabric.start(Play, shape, args).and_then(|mut running| {
+            meanwhile(&mut running);
+            running.wait()
+        });
         let mut all = vec![Answer::default(); count * scripts.len()];
         self.answers.read(0, &mut all).expect("an answer for each step");
         let answers = all

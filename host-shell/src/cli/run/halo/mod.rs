@@ -3,6 +3,7 @@
 mod reference;
 
 use super::summary::Summary;
+use crate::cli::demand::Demand;
 use crate::cli::options::{JobOptions, number};
 use crate::cli::problem::{Problem, Result};
 use crate::cli::ranks::{Context, Program, watch};
@@ -12,7 +13,7 @@ use serde_json::json;
 use std::time::{Duration, Instant};
 use wavebell::halo::{Lattice, Plan};
 use wavebell::job::grid::{self, Grid, Mapping};
-use wavebell::job::{Job, Placement};
+use wavebell::job::{Job, MAX_LOCAL_RANKS, Placement};
 use wavebell::layout::{Store, Transfer};
 use wavebell::{Buffer, Fabric, GpuKind, Rank, Shape};
 use wavebell_kernels::halo::{self, Stencil};
@@ -77,11 +78,16 @@ pub struct Outcome {
 
 impl Arguments {
     /// Without `--ranks` or a launcher, a grid says how many ranks to start.
-    pub fn with_ranks_of_grid(&self) -> Self {
+    pub fn with_ranks_of_grid(&self) -> Result<Self> {
         let of_grid = self.grid.as_ref().filter(|_| !Job::launched()).map(grid::Shape::size);
+        if let Some(ranks) = of_grid.filter(|&ranks| ranks > MAX_LOCAL_RANKS) {
+            return Err(Problem::usage(format_args!(
+                "--grid: has {ranks} ranks, and at most {MAX_LOCAL_RANKS} can be started"
+            )));
+        }
         let mut arguments = self.clone();
         arguments.job.ranks = self.job.ranks.or(of_grid);
-        arguments
+        Ok(arguments)
     }
 
     fn setup(&self, placement: &Placement) -> Result<Setup> {
@@ -106,8 +112,8 @@ impl Arguments {
         let all = lattice.sites()?.size().saturating_mul(shape.size().into());
         if all.max(lattice.field_len()) / word_bytes > MOST_WORDS {
             return Err(Problem::usage(format_args!(
-                "--lattice: the whole lattice, or a rank's with its halo, has over {MOST_WORDS} \
-                 words, too many for one process to check"
+                "--lattice, --site-bytes: the whole lattice, or a rank's with its halo, has over \
+                 {MOST_WORDS} words, too many for one process to check"
             )));
         }
         let whole = Whole {
@@ -208,6 +214,20 @@ impl Program for Arguments {
 
     fn check(&self, ranks: u32) -> Result<()> {
         self.setup(&Placement::consecutive(ranks, 1)?).map(drop)
+    }
+
+    fn demand(&self, ranks: u32) -> Result<Demand> {
+        let Setup { lattice, whole, .. } = self.setup(&Placement::consecutive(ranks, 1)?)?;
+        let (field, sites) = (lattice.field_len(), lattice.sites()?.size());
+        let words = sites / whole.word_bytes as u64 * u64::from(ranks);
+        Ok(Demand {
+            flags: "--lattice, --site-bytes",
+            // Two fields, and two turns of faces in each direction.
+            buffers: 2 * field + 4 * (field - sites),
+            private: 2 * sites,
+            once: 2 * 4 * words + sites,
+            peers: 2 * whole.extents.len() as u32,
+        })
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {

@@ -5,6 +5,7 @@ pub mod layer;
 
 use super::progress::Progress;
 use super::summary::Summary;
+use crate::cli::demand::Demand;
 use crate::cli::launch_size::LaunchSize;
 use crate::cli::options::{JobOptions, number};
 use crate::cli::problem::{Problem, Result};
@@ -71,6 +72,17 @@ impl Workload {
         Ok(self.shape().check(ranks).map(drop)?)
     }
 
+    /// A token and a row of the experts each lie in several places on their way.
+    pub fn demand(&self, ranks: u32) -> Result<Demand> {
+        let (rows, tokens) = (u64::from(self.shape().check(ranks)?), u64::from(self.tokens));
+        let (hidden, pairs) = (u64::from(self.hidden), tokens * u64::from(self.top_k));
+        let messages = 2 * u64::from(ranks) * (tokens * 2 * hidden + 4 * pairs);
+        let buffers = messages + (3 * rows + pairs + 2 * tokens) * 2 * hidden + 16 * pairs;
+        let flags =
+            if self.capacity.is_some() { "--capacity, --hidden" } else { "--tokens, --hidden" };
+        Ok(Demand { private: 12 * tokens * hidden + 12 * pairs, ..Demand::of(flags, buffers) })
+    }
+
     pub fn format(&self) -> &'static str {
         if self.fp8 { "fp8" } else { "bf16" }
     }
@@ -100,6 +112,10 @@ impl Program for Arguments {
             return Err(Problem::usage("--rounds: must be at least 1"));
         }
         self.workload.check(ranks)
+    }
+
+    fn demand(&self, ranks: u32) -> Result<Demand> {
+        self.workload.demand(ranks)
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {

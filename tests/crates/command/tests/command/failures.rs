@@ -1,12 +1,15 @@
 //! A job that fails says where that began, and leaves nothing behind.
 
-use crate::{NICS, allgather};
+use crate::{NICS, allgather, command};
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
-use wavebell_test_support::{code, fail, program, wavebell, wavebell_on_interpreter};
+use wavebell_test_support::{
+    code, fail, is_full, json_lines, program, wavebell, wavebell_on_interpreter,
+};
 
 const FAULTS: [&str; 3] = ["status=REM_ACCESS_ERR", "stall", "kill"];
 
@@ -37,6 +40,118 @@ fn a_fault_ends_the_job_with_its_rank_as_the_cause_and_no_output() {
             assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
             assert_eq!(fs::read_to_string(earlier).unwrap(), "kept");
         }
+    }
+}
+
+#[test]
+fn a_stalled_or_killed_rank_is_the_cause_in_every_example() {
+    let examples = ["allgather", "moe --rounds 100", "halo --steps 100"];
+    let paths = ["", "--peer-memory --hosts 2"];
+    std::thread::scope(|scope| {
+        for (row, example) in examples.into_iter().enumerate() {
+            scope.spawn(move || {
+                let cases = NICS.into_iter().flat_map(|nic| paths.map(|path| (nic, path)));
+                for (column, (nic, path)) in cases.enumerate() {
+                    // Each example has one NIC, and a different one, unless the run is full.
+                    for fault in FAULTS[1..].iter().filter(|_| column / 2 == row || is_full()) {
+                        let rank = (row + column) % 4;
+                        let job = format!(
+                            "run {example} --gpu cpu --ranks 4 --nic {nic} {path} --timeout 5 \
+                             --fault {fault},rank={rank},after=10"
+                        );
+                        let errors = fail(&mut command(&job), 1);
+                        let named = cause(&errors).starts_with(&format!("cause: rank {rank} "));
+                        assert!(named, "{job}: {errors}");
+                    }
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn the_cause_has_the_request_and_comes_before_its_echoes() {
+    let job = "--ranks 3 --nic bnxt --chunk 4096 --timeout 600 --json \
+        --fault status=REM_ACCESS_ERR,rank=2,after=10";
+    let output = allgather(job).output().unwrap();
+    let (errors, lines) = (String::from_utf8_lossy(&output.stderr), json_lines(&output));
+    assert_eq!((output.status.code(), lines.len()), (Some(1), 1), "{errors}");
+    let (line, failure) = (&lines[0], &lines[0]["failure"]);
+    assert_eq!(
+        json!([line["verified"], line["cause_rank"], failure["rank"]]),
+        json!([false, 2, 2])
+    );
+    let request = &failure["request"];
+    assert_eq!(
+        json!([failure["status"], failure["vendor_syndrome"], request["op"], request["len"]]),
+        json!(["REM_ACCESS_ERR", 7, "write", 4096])
+    );
+    let first = errors.lines().next().unwrap();
+    assert_eq!(first.strip_prefix("cause: "), line["cause"].as_str());
+    for words in [
+        format!("rank 2 failed: QP {} to rank {}: REM_ACCESS_ERR", failure["qp"], failure["peer"]),
+        format!("remote {}", request["raddr"].as_str().unwrap()),
+        format!("(lkey {:#x})", request["lkey"].as_u64().unwrap()),
+        "likely cause: the fault was injected".into(),
+    ] {
+        assert!(first.contains(&words), "{first}");
+    }
+    let echoes = errors.lines().skip(1).inspect(|it| assert!(it.starts_with("echo: "), "{errors}"));
+    assert_eq!(echoes.count(), line["echoes"].as_array().unwrap().len());
+}
+
+/// The process of `rank` in the job that `mark` is in the environment of, while it runs a kernel.
+fn process_of(rank: u32, mark: &str) -> Option<Pid> {
+    let wanted = [format!("WAVEBELL_RANK={rank}\0"), format!("MARK={mark}\0")];
+    let read = |path: PathBuf| fs::read_to_string(path).unwrap_or_default();
+    let is_it = |process: &fs::DirEntry| {
+        let variables = read(process.path().join("environ"));
+        let mut threads = fs::read_dir(process.path().join("task")).into_iter().flatten().flatten();
+        wanted.iter().all(|variable| variables.contains(variable))
+            && threads.any(|thread| read(thread.path().join("comm")) == "wavebell-wave\n")
+    };
+    let found = fs::read_dir("/proc").unwrap().flatten().find(is_it)?;
+    Pid::from_raw(found.file_name().to_str()?.parse().ok()?)
+}
+
+/// In peer memory no NIC takes part, so only the kernels' timeouts notice a rank that has stopped.
+#[test]
+fn a_rank_that_a_signal_stops_or_kills_is_the_cause_over_peer_memory() {
+    let examples = ["moe --rounds 1000000", "halo --steps 1000000 --grid 4 --lattice 8"];
+    std::thread::scope(|scope| {
+        for (example, signal) in
+            examples.into_iter().flat_map(|it| [(it, Signal::STOP), (it, Signal::KILL)])
+        {
+            scope.spawn(move || {
+                let mark = format!("{} {example} {signal:?}", std::process::id());
+                let mut job = command(&format!(
+                    "run {example} --gpu cpu --ranks 4 --peer-memory --timeout 8"
+                ));
+                let job = job.env("MARK", &mark).stderr(Stdio::piped()).spawn().unwrap();
+                eventually("rank 2 runs a kernel", || {
+                    process_of(2, &mark).is_some_and(|rank| kill_process(rank, signal).is_ok())
+                });
+                let output = job.wait_with_output().unwrap();
+                let errors = String::from_utf8_lossy(&output.stderr);
+                assert_eq!(output.status.code(), Some(1), "{errors}");
+                assert!(cause(&errors).starts_with("cause: rank 2 "), "{mark}: {errors}");
+            });
+        }
+    });
+}
+
+#[test]
+fn a_failed_job_has_a_trace_too() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a trace.json");
+    let mut job = allgather("--ranks 3 --timeout 600 --fault status=REM_OP_ERR,rank=1 --trace");
+    fail(job.arg(&path), 1);
+    let trace: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    assert_eq!(events.iter().filter(|event| event["cat"] == "summary").count(), 3);
+    assert!(events.iter().any(|event| event["cat"] == "post" && event["pid"] == 2));
+    for unfit in [folder.path(), "/dev/null".as_ref(), &folder.path().join("no/such")] {
+        assert!(fail(allgather("--trace").arg(unfit), 2).contains("--trace: cannot write"));
     }
 }
 

@@ -6,6 +6,7 @@ mod build;
 mod decode;
 mod encode;
 mod failures;
+mod limits;
 mod usage;
 
 use std::io::Write;

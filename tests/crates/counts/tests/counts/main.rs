@@ -4,6 +4,7 @@ mod fences;
 mod listings;
 mod one_sided;
 mod probes;
+mod trace;
 mod work;
 
 use std::sync::OnceLock;

@@ -1,5 +1,8 @@
 //! The limits on a job's size, which are checked before anything is allocated.
 
+#[doc(hidden)]
+pub mod machine;
+
 use crate::job::Job;
 use crate::{Error, Result};
 use std::time::Duration;
@@ -16,32 +19,16 @@ pub const MAX_BUFFERS: u32 = 4096;
 pub const MAX_BUFFER_BYTES: u64 = 1 << 40;
 /// The greatest index at which the soft NIC's queues can start.
 pub const MAX_START_INDEX: u64 = 1 << 62;
+/// The most events that one rank keeps for a trace.
+pub const MAX_TRACE_EVENTS: u32 = 1 << 24;
 /// The longest timeout.
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
-
-/// How many more bytes this process's machine, or its control group, can give.
-pub(crate) fn available_memory() -> Option<u64> {
-    let read = |path: &str| std::fs::read_to_string(path).ok();
-    let field = |text: &str, name: &str| {
-        text.lines().find_map(|line| {
-            line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok()
-        })
-    };
-    let machine =
-        read("/proc/meminfo").and_then(|text| field(&text, "MemAvailable:")).map(|kib| kib << 10);
-    let group = || {
-        let most = field(&read("/sys/fs/cgroup/memory.max")?, "")?;
-        let usage = read("/sys/fs/cgroup/memory.stat")?;
-        Some(most.saturating_sub(field(&usage, "anon ")? + field(&usage, "shmem ")?))
-    };
-    machine.into_iter().chain(group()).min()
-}
 
 /// Refuses, on every rank, what the ranks of a machine cannot all have. Shared memory is only taken
 /// when it is touched, so the job would otherwise be killed halfway.
 pub(crate) fn check_memory(job: &Job, setting: &'static str, what: &str, bytes: u64) -> Result<()> {
     let needed = if job.on_one_machine() { job.sum(bytes)? } else { job.host_sum(bytes)? };
-    let lacking = available_memory().filter(|&available| needed > available);
+    let lacking = machine::available_memory().filter(|&available| needed > available);
     if job.sum(lacking.is_some().into())? == 0 {
         return Ok(());
     }
