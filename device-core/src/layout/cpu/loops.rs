@@ -12,7 +12,7 @@ const BYTES_AHEAD: u64 = 3072;
 
 /// The steps from one part to the next, and how many parts there are.
 #[derive(Clone, Copy)]
-pub(super) struct Axis {
+pub struct Axis {
     pub count: u64,
     pub laid: i64,
     pub packed: u64,
@@ -28,6 +28,13 @@ impl Axis {
     #[inline(always)]
     pub fn advance(self, (laid, packed): Pair, steps: u64) -> Pair {
         (laid.wrapping_add(steps.wrapping_mul(self.laid as u64)), packed + steps * self.packed)
+    }
+
+    /// With a step for every two, of which there is an even number.
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    #[inline(always)]
+    pub fn in_pairs(self) -> Self {
+        Self { count: self.count / 2, laid: self.laid.wrapping_mul(2), packed: 2 * self.packed }
     }
 
     /// Pieces of at most `most` steps, each with its first step.
@@ -64,7 +71,7 @@ fn prefetch(address: u64, size: u64) {
 }
 
 /// Up to three loops around a run, all of whose addresses have been checked.
-pub(super) struct Nest {
+pub struct Nest {
     pub first: Pair,
     pub axes: [Axis; 3],
     pub size: u64,

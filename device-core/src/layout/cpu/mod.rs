@@ -6,6 +6,8 @@ mod combine;
 mod loops;
 mod moves;
 mod walk;
+#[cfg(all(target_arch = "x86_64", not(miri)))]
+mod x86;
 
 use super::view::End;
 use super::{BytesMut, Combine};
@@ -37,7 +39,7 @@ pub(super) unsafe fn transfer(
     unsafe {
         match combine {
             _ if from.is_contiguous() => from_packed(to, run(from, len)?, len, combine),
-            None if to.is_contiguous() => walk(from, run(to, len)?, len, Copying::<true>),
+            None if to.is_contiguous() => Copying::<true>::walk(from, run(to, len)?, len),
             _ => between_layouts(to, from, len, combine),
         }
     }
@@ -57,7 +59,7 @@ unsafe fn from_packed(to: &End<'_>, packed: u64, len: u64, how: Option<Combine>)
     // SAFETY: the caller's promise.
     unsafe {
         match how {
-            None => walk(to, packed, len, Copying::<false>),
+            None => Copying::<false>::walk(to, packed, len),
             Some(how) => walk(to, packed, len, combine::Accumulate::new(how)),
         }
     }
@@ -82,7 +84,7 @@ unsafe fn between_layouts(
         unsafe {
             let packed = match is_long {
                 true => from.reach(spot.at, step)?,
-                false => walk(&from.skip(done), bounce, step, Copying::<true>).map(|()| bounce)?,
+                false => Copying::<true>::walk(&from.skip(done), bounce, step).map(|()| bounce)?,
             };
             from_packed(&to.skip(done), packed, step, combine)?;
         }

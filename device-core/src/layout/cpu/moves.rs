@@ -1,7 +1,13 @@
 //! Copies of one run, made for its size.
 
+use super::loops::Nest;
+use crate::Result;
 use crate::arch::global_ptr;
+use crate::layout::view::End;
 use core::mem::MaybeUninit;
+
+/// A transfer of this many bytes would push itself out of a core's share of the caches.
+const STREAMED_BYTES: u64 = 8 << 20;
 
 /// What is done with each run of a layout and its packed bytes.
 pub trait Action: Copy {
@@ -14,6 +20,12 @@ pub trait Action: Copy {
     fn sized<L: RunLoop>(self, len: u64, each: L) -> L::Output {
         // SAFETY: the promise of `RunLoop::go`.
         each.go::<1>(move |laid, packed| unsafe { self.run(laid, packed, len) })
+    }
+
+    /// Treats all runs of `nest`.
+    #[inline(always)]
+    fn nest(self, nest: &Nest) {
+        self.sized(nest.size, nest);
     }
 }
 
@@ -28,9 +40,30 @@ pub trait RunLoop {
 
 /// Copies out of a layout, or into it.
 #[derive(Clone, Copy)]
-pub struct Copying<const PACKS: bool>;
+pub struct Copying<const PACKS: bool> {
+    /// Whether long runs are written past the caches.
+    #[cfg_attr(any(not(target_arch = "x86_64"), miri), expect(dead_code))]
+    streams: bool,
+}
 
 impl<const PACKS: bool> Copying<PACKS> {
+    /// Copies the first `len` bytes of `end`, which are not 0, to or from those at `packed`.
+    ///
+    /// # Safety
+    /// The source may be read, and the target written.
+    #[inline]
+    pub(super) unsafe fn walk(end: &End<'_>, packed: u64, len: u64) -> Result<()> {
+        let is_apart = packed + len <= end.address || end.address + end.len <= packed;
+        let streams = len >= STREAMED_BYTES && is_apart && !end.is_contiguous();
+        // SAFETY: the caller's promise.
+        let done = unsafe { super::walk(end, packed, len, Self { streams }) };
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        if streams {
+            super::x86::end_streaming();
+        }
+        done
+    }
+
     #[inline(always)]
     fn to_and_from(laid: u64, packed: u64) -> (*mut u8, *const u8) {
         let (to, from) = if PACKS { (packed, laid) } else { (laid, packed) };
@@ -55,8 +88,35 @@ impl<const PACKS: bool> Action for Copying<PACKS> {
     #[inline(always)]
     unsafe fn run(self, laid: u64, packed: u64, len: u64) {
         let (to, from) = Self::to_and_from(laid, packed);
+        // In a shorter run, the parts of lines at its ends cost what the rest saves.
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        if self.streams && len >= 1024 {
+            // SAFETY: the caller's promise, and `walk` has seen that the two lie apart.
+            return unsafe { super::x86::stream(to, from, len as usize) };
+        }
         // SAFETY: the caller's promise.
         unsafe { to.copy_from(from, len as usize) }
+    }
+
+    /// A transpose of 8-byte words goes in squares of four, which halves its accesses.
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    #[inline(always)]
+    fn nest(self, nest: &Nest) {
+        let [planes, rows, runs] = nest.axes;
+        if (nest.size, runs.packed, rows.laid) != (8, 8, 8) || (rows.count | runs.count) & 1 != 0 {
+            return self.sized(nest.size, nest);
+        }
+        let squares = Nest { axes: [planes, rows.in_pairs(), runs.in_pairs()], size: 16, ..*nest };
+        (&squares).go::<4>(
+            #[inline(always)]
+            move |laid, packed| {
+                let second = (runs.advance((laid, packed), 1).0, packed + rows.packed);
+                let [first, second] =
+                    [(laid, packed), second].map(|at| Self::to_and_from(at.0, at.1));
+                // SAFETY: the promise of `RunLoop::go`: these are four of the nest's runs.
+                unsafe { super::x86::transpose([first.0, second.0], [first.1, second.1]) }
+            },
+        );
     }
 
     #[inline(always)]

@@ -295,7 +295,7 @@ impl<A: Action> Walk<'_, A> {
             .ok_or(Refusal::BadLayout)?;
         self.end.reach(highest, size)?;
         let first = (self.end.address + base, packed);
-        self.action.sized(size, &Nest { first, axes, size, is_cold: self.is_cold });
+        self.action.nest(&Nest { first, axes, size, is_cold: self.is_cold });
         Ok(())
     }
 }

@@ -199,7 +199,8 @@ fn every_size_of_run_and_every_fast_path_equals_the_model() {
         let blocks = [7, 0, 3, 12, 9].map(|at| (at * (run as i64 + 1), run));
         recipes.push(Recipe::Indexed(blocks.into(), of(Element::U8)));
     }
-    for (element, rows, columns) in [(Element::F64, 75, 43), (Element::U8, 300, 290)] {
+    let words = [(75, 43), (6, 10), (74, 44), (75, 44)].map(|(a, b)| (Element::F64, a, b));
+    for (element, rows, columns) in words.into_iter().chain([(Element::U8, 300, 290)]) {
         let column = Recipe::Vector(rows, 1, columns as i64, of(element));
         recipes.push(Recipe::Contiguous(
             columns,
@@ -217,6 +218,13 @@ fn every_size_of_run_and_every_fast_path_equals_the_model() {
         (0..4).for_each(|round| moves(Home::Host, index + round, &case, &case));
         moves(Home::Mixed(&waves), index, &case, &case);
     }
+}
+
+/// Such a transfer writes past the caches, in whole lines and the parts of lines at each run's ends.
+#[test]
+fn nine_mebibytes_in_long_runs_at_every_alignment_equal_the_model() {
+    let case = Case::new(Recipe::Vector(8200, 1151, 1160, Recipe::Of(Element::U8).into()));
+    moves(Home::Host, 0, &case, &case);
 }
 
 #[test]
