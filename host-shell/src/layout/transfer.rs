@@ -4,6 +4,7 @@ use super::{Flat, LayoutError, Op, Piece, Store, Workers};
 use crate::gpu::{DeviceMemory, Dispatch};
 use crate::{Error, Family, Gpu, GpuKind, Kernel, Result, Shape};
 use bytemuck::Zeroable;
+use std::time::{Duration, Instant};
 use wavebell_core::layout::Bytes;
 use wavebell_core::raw::{NetRecord, Parameters, RegionRecord, enter};
 use wavebell_core::{Address, Mlx5, Nic};
@@ -119,6 +120,24 @@ impl Transfer {
 
     /// Does it, waits for its end, and returns the bytes done.
     pub fn run(&self) -> Result<u64> {
+        self.repeat(1).map(|(len, _)| len)
+    }
+
+    /// For benchmarks: the time of `times` of the platform's copies of as many bytes between the
+    /// stores' starts, and then that of as many transfers.
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    pub fn time_beside_copy(&self, times: u32) -> Result<[Duration; 2]> {
+        let (to, from) = (self.to.store.memory(), self.from.store.memory());
+        // It refuses stores of different GPUs.
+        let len = (self.run()? as usize).min(to.len()).min(from.len());
+        // SAFETY: both stores have that many bytes, and hand out no reference to them.
+        let copies = unsafe { to.gpu().copy(to.address(), from.address(), len, times) }?;
+        Ok([copies, self.repeat(times)?.1])
+    }
+
+    /// The bytes done each time, and the time of all, without the set-up.
+    fn repeat(&self, times: u32) -> Result<(u64, Duration)> {
         let args = TransferArgs {
             to: self.to.value(),
             from: self.from.value(),
@@ -131,16 +150,20 @@ impl Transfer {
         if let Some((to, from)) = self.to.on_host().zip(self.from.on_host()) {
             let [to_table, from_table] =
                 [&self.to, &self.from].map(|end| bytemuck::cast_slice::<_, u8>(end.table()).into());
-            return Ok(args.apply(Workers::ALONE, to, [from, to_table, from_table])?);
+            let start = Instant::now();
+            for _ in 0..times {
+                args.apply(Workers::ALONE, to, [from, to_table, from_table])?;
+            }
+            return Ok((args.len, start.elapsed()));
         }
         if !self.to.store.memory().is_beside(self.from.store.memory()) {
             return Err(Error::setting("store", "the source and the target are of different GPUs"));
         }
-        self.launch(self.to.store.memory().gpu(), &args).map(|()| args.len)
+        self.launch(self.to.store.memory().gpu(), &args, times).map(|time| (args.len, time))
     }
 
     /// The kernel uses no queue, so it gets a job of one rank with nothing but its buffers.
-    fn launch(&self, gpu: &Gpu, args: &TransferArgs) -> Result<()> {
+    fn launch(&self, gpu: &Gpu, args: &TransferArgs, times: u32) -> Result<Duration> {
         const REGIONS: usize = 4;
         const HEAD_WORDS: usize = REGIONS * size_of::<RegionRecord>() / 8 + 1;
         // One allocation holds the regions' records, the status and the tables.
@@ -177,15 +200,16 @@ impl Transfer {
         // It is the same for every NIC, and the code may have been built for one alone.
         let symbol = |family| format!("{}_{family}", LayoutTransfer::NAME);
         let family = Family::ALL.iter().find(|&family| gpu.has_kernel(&symbol(family)));
-        let mut run = gpu.run(None)?;
-        run.push(Dispatch {
+        let dispatch = || Dispatch {
             symbol: symbol(family.unwrap_or(&Mlx5::FAMILY)),
             entry: enter::<LayoutTransfer, Mlx5>,
             parameters: Parameters::new(&record, args),
             shape: Shape::new(blocks, threads).independent(),
-        })?;
-        run.wait()?;
+        };
+        let (mut run, start) = (gpu.run(None)?, Instant::now());
+        (0..times).try_for_each(|_| run.push(dispatch()))?;
+        let time = run.wait().map(|()| start.elapsed())?;
         let status = state.read::<u64>(8 * (HEAD_WORDS - 1), 1)?[0];
-        wavebell_core::Error::from_bits(status).map_or(Ok(()), |error| Err(error.into()))
+        wavebell_core::Error::from_bits(status).map_or(Ok(time), |error| Err(error.into()))
     }
 }

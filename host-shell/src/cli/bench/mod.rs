@@ -4,6 +4,7 @@ mod arrays;
 mod halo;
 mod latency;
 mod moe;
+mod pack;
 mod report;
 mod soft_nic;
 mod stream;
@@ -40,6 +41,9 @@ pub enum Benchmark {
     /// A put between two vectors by size of run, with a WQE for each run and staged
     #[command(after_help = "Example:\n  wavebell bench strided --runs 256,4K")]
     Strided(strided::Arguments),
+    /// Packing a vector by size of run, beside memcpy or the GPU's own copy
+    #[command(after_help = "Example:\n  wavebell bench pack --runs 64,4K")]
+    Pack(pack::Arguments),
     /// The time, WQEs and doorbells of a step of `run halo`
     #[command(after_help = "Example:\n  wavebell bench halo --grid 2x2x1x1")]
     Halo(super::run::halo::Arguments),
@@ -69,6 +73,7 @@ pub fn run(benchmark: &Benchmark) -> Result<ExitCode> {
         Benchmark::Latency(arguments) => ranks::run(arguments),
         Benchmark::Strided(arguments) => ranks::run(arguments),
         Benchmark::Halo(arguments) => ranks::run(&halo::Halo(arguments.with_ranks_of_grid()?)),
+        Benchmark::Pack(arguments) => ranks::run(arguments),
         Benchmark::SoftNic(arguments) => ranks::run(arguments),
         Benchmark::Moe(arguments) => ranks::run(arguments),
         Benchmark::Allreduce(arguments) => ranks::run(&arrays::Arrays { reduces: true, arguments }),
