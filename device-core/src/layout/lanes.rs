@@ -2,8 +2,9 @@
 //! data, each as wide as both ends allow, and find them by themselves.
 #![allow(unsafe_code)]
 
+use super::flat::WIDEST;
 use super::view::End;
-use super::{Combine, Workers};
+use super::{Combine, Workers, wide};
 use crate::arch::{Slot, global_ptr};
 use crate::{Refusal, Result};
 
@@ -137,6 +138,11 @@ pub(super) unsafe fn transfer(
         let width = Width { unit, access };
         let end = start + ((len - start) & unit.wrapping_neg());
         let mut index = start + u64::from(workers.member) * unit;
+        let step = u64::from(workers.members) * unit;
+        if combine.is_none() && (unit == WIDEST) & wide::suits(to, len) & wide::suits(from, len) {
+            // SAFETY: the caller's promise.
+            index = unsafe { wide::copy(to, from, index, step, end) }?;
+        }
         while index < end {
             let (target, source) = (width.find(to, index)?, width.find(from, index)?);
             // SAFETY: the addresses are from `find`, and the caller may write `to`.
@@ -147,7 +153,7 @@ pub(super) unsafe fn transfer(
                 }
                 width.store(target, value);
             }
-            index += u64::from(workers.members) * unit;
+            index += step;
         }
         if unit == least {
             break;

@@ -27,6 +27,7 @@ mod remote;
 mod table;
 mod transfer;
 mod view;
+mod wide;
 mod workers;
 
 pub use element::{Element, Op};

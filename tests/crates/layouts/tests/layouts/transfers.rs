@@ -220,6 +220,26 @@ fn every_size_of_run_and_every_fast_path_equals_the_model() {
     }
 }
 
+/// Whole pieces of these are units of 16 bytes, of which a GPU's thread moves four at a time.
+#[test]
+fn regular_layouts_of_wide_units_equal_the_model_at_every_depth() {
+    let mut recipe = Recipe::Contiguous(6, Recipe::Of(Element::F64).into());
+    let gpus = [Gpu::cpu_with_waves(4).unwrap(), interpreter()];
+    for depth in 1..=5 {
+        let stride = recipe.build().unwrap().extent() + 32;
+        let count = if depth == 1 { 400 } else { 2 };
+        recipe =
+            Recipe::ByteVector(count, 1, if depth == 3 { -stride } else { stride }, recipe.into());
+        let case = Case::new(recipe.clone());
+        assert_eq!((case.flat.table_len(), case.origin % 16), (0, 0));
+        for gpu in &gpus {
+            packs(Home::Mixed(gpu), 0, &case);
+            let [before, after] = [1, 2].map(|seed| noise(case.offsets.len(), seed));
+            writes(Home::Mixed(gpu), 1, &case, None, [&before, &after, &after]);
+        }
+    }
+}
+
 /// Such a transfer writes past the caches, in whole lines and the parts of lines at each run's ends.
 #[test]
 fn nine_mebibytes_in_long_runs_at_every_alignment_equal_the_model() {
