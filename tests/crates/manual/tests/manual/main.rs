@@ -28,6 +28,8 @@ fn shell(script: &str, folder: &Path, bin: &Path) -> Command {
     let mut bash = Command::new("bash");
     bash.args(["-euo", "pipefail", "-c", script]).current_dir(folder).env("PATH", path);
     bash.env("CARGO_TARGET_DIR", kept("users-target"));
+    // The manual shows a machine with no GPU.
+    bash.envs([("CUDA_VISIBLE_DEVICES", "-1"), ("HIP_VISIBLE_DEVICES", "-1")]);
     bash
 }
 

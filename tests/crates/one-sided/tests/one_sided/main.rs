@@ -10,4 +10,5 @@ mod moe;
 mod processes;
 mod registered;
 mod setups;
+mod stream;
 mod transfers;
