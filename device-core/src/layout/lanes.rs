@@ -5,7 +5,7 @@
 use super::flat::WIDEST;
 use super::view::End;
 use super::{Combine, Workers, wide};
-use crate::arch::{Slot, global_ptr};
+use crate::arch::global_ptr;
 use crate::{Refusal, Result};
 
 /// Up to 16 bytes, the first of them lowest.
@@ -20,8 +20,8 @@ impl Unit {
         // SAFETY: the caller's promise.
         unsafe {
             if width == 16 {
-                let slot = global_ptr::<Slot>(address).read();
-                return Self([slot.head(), slot.tail()]);
+                let both = global_ptr::<u128>(address).read();
+                return Self([both as u64, (both >> 64) as u64]);
             }
             let low = match width {
                 8 => global_ptr::<u64>(address).read(),
@@ -41,7 +41,9 @@ impl Unit {
         // SAFETY: the caller's promise.
         unsafe {
             match width {
-                16 => global_ptr::<Slot>(address).write(zerocopy::transmute!(self.0)),
+                16 => {
+                    global_ptr::<u128>(address).write(u128::from(self.0[1]) << 64 | u128::from(low))
+                }
                 8 => global_ptr::<u64>(address).write(low),
                 4 => global_ptr::<u32>(address).write(low as u32),
                 2 => global_ptr::<u16>(address).write(low as u16),

@@ -6,15 +6,16 @@
 
 use super::flat::{Link, Loop, WIDEST};
 use super::view::End;
-use crate::arch::{Slot, global_ptr};
+use crate::arch::global_ptr;
 use crate::{Refusal, Result};
 
 /// Whether the first `len` bytes of `end` are found with no table, at offsets of 32 bits.
 #[inline(always)]
 pub(super) fn suits(end: &End<'_>, len: u64) -> bool {
-    let layout = end.map.as_ref().map(|map| &map.layout().0);
-    let is_regular =
-        layout.is_none_or(|layout| (layout.body == Link::RUN) & (layout.size >> 32 == 0));
+    let is_regular = match &end.map {
+        Some(map) => (map.layout().0.body == Link::RUN) & (map.layout().size() >> 32 == 0),
+        None => true,
+    };
     is_regular & (end.offset.wrapping_add(len) >> 32 == 0)
 }
 
@@ -32,11 +33,11 @@ fn enter((at, bytes): (u64, u32), Loop { part, stride }: Loop) -> (u64, u32) {
 /// The offsets in the buffer of the units at these bytes of the transfer.
 #[inline(always)]
 fn locate(end: &End<'_>, [a, b, c, d]: [u32; 4]) -> [u64; 4] {
-    let layout = end.map.as_ref().map(|map| &map.layout().0);
-    let start = layout.map_or(0, |layout| layout.start as u64);
+    let start = if let Some(map) = &end.map { map.layout().0.start as u64 } else { 0 };
     let spot = |index: u32| (start, (end.offset as u32).wrapping_add(index));
     let mut spots = [spot(a), spot(b), spot(c), spot(d)];
-    if let Some(layout) = layout {
+    if let Some(map) = &end.map {
+        let layout = &map.layout().0;
         // Written out, so that the loops and the spots stay in registers.
         macro_rules! descend {
             ($($level:literal)*) => {$(
@@ -54,7 +55,7 @@ fn locate(end: &End<'_>, [a, b, c, d]: [u32; 4]) -> [u64; 4] {
 
 /// The addresses of the units at these bytes of the transfer, if they are aligned and in the buffer.
 #[inline(always)]
-fn find(end: &End<'_>, indices: [u32; 4]) -> Result<[*mut Slot; 4]> {
+fn find(end: &End<'_>, indices: [u32; 4]) -> Result<[*mut u128; 4]> {
     let ([a, b, c, d], last) = (locate(end, indices), end.len.wrapping_sub(WIDEST));
     let is_outside = (end.len < WIDEST) | (a > last) | (b > last) | (c > last) | (d > last);
     if is_outside | !(end.address | a | b | c | d).is_multiple_of(WIDEST) {

@@ -10,7 +10,6 @@ use wavebell_core::with_nic;
 /// Launches under way, one after the other. Dropping it waits for their end.
 #[must_use = "a launch's errors come from `wait`"]
 pub struct Running<'a> {
-    run: Run,
     record: NetRecord,
     pub(super) fabric: &'a Fabric,
     /// Whether the end has been waited for.
@@ -49,6 +48,7 @@ impl Fabric {
 
     /// Readies the device's memory for kernels, and returns what they are told, but for the shape.
     pub(super) fn begin(&mut self) -> Result<NetRecord> {
+        self.end_run();
         self.status.write(0, &[0u64])?;
         Ok(NetRecord {
             qp_table: self.queues.address(),
@@ -70,7 +70,13 @@ impl Fabric {
     pub(super) fn running(&self, run: Run, record: NetRecord) -> Running<'_> {
         self.transport.set_busy(true);
         self.trace.iter().for_each(|trace| lock(trace).begin());
-        Running { run, record, fabric: self, ended: false }
+        *lock(&self.run) = Some(run);
+        Running { record, fabric: self, ended: false }
+    }
+
+    /// Waits for the launches of a [`Running`] that was leaked, before their memory changes.
+    pub(super) fn end_run(&mut self) {
+        *lock(&self.run) = None;
     }
 }
 
@@ -81,17 +87,18 @@ impl<'a> Running<'a> {
         let record = NetRecord { blocks: shape.blocks, threads: shape.threads, ..self.record };
         let nic = self.fabric.config.nic;
         self.fabric.trace.iter().for_each(|trace| lock(trace).name(K::NAME));
-        self.run.push(Dispatch {
+        let dispatch = Dispatch {
             symbol: format!("{}_{nic}", K::NAME),
             entry: with_nic!(nic, N => enter::<K, N>),
             parameters: Parameters::new(&record, &args),
             shape,
-        })
+        };
+        lock(&self.fabric.run).as_mut().map_or(Ok(()), |run| run.push(dispatch))
     }
 
     /// Whether the kernels have ended.
     pub fn is_done(&mut self) -> Result<bool> {
-        self.run.is_done()
+        lock(&self.fabric.run).as_mut().map_or(Ok(true), Run::is_done)
     }
 
     /// The job, which can say meanwhile whether another rank has failed.
@@ -129,7 +136,8 @@ impl<'a> Running<'a> {
         if std::mem::replace(&mut self.ended, true) {
             return Ok(());
         }
-        let (fabric, ran) = (self.fabric, self.run.wait());
+        let fabric = self.fabric;
+        let ran = lock(&fabric.run).take().map_or(Ok(()), |mut run| run.wait());
         let copied = fabric.end_sdma();
         fabric.transport.set_busy(false);
         let traced = fabric.trace.iter().try_for_each(|trace| lock(trace).end());

@@ -20,7 +20,7 @@ pub use launch::Running;
 pub use loan::Loan;
 pub use peers::platform_copy;
 
-use crate::gpu::{DeviceMemory, Gpu, Memory};
+use crate::gpu::{DeviceMemory, Gpu, Memory, Run};
 use crate::job::Job;
 use crate::limits::{self, MAX_BUFFER_BYTES};
 use crate::sdma::SdmaQueue;
@@ -43,6 +43,8 @@ use trace::Trace;
 /// A peer's requests fail once this rank's fabric is gone. So [`close`](Self::close) waits for all
 /// ranks, and a fabric that is merely dropped leaves at once, as a rank that has failed.
 pub struct Fabric {
+    // Kernels end before anything that they use goes, even if their `Running` was leaked.
+    run: Mutex<Option<Run>>,
     // The trace is written before peers see this rank go, and perhaps have it ended.
     trace: Option<Mutex<Trace>>,
     // The NIC stops before the memory that it may be using goes.
@@ -108,6 +110,7 @@ impl Fabric {
         let loan = DeviceMemory::uninitialised(gpu, size_of::<wavebell_core::raw::LoanRecord>())?;
         job.barrier()?;
         Ok(Self {
+            run: Mutex::default(),
             trace: trace.map(Mutex::new),
             transport,
             sdma: None,
@@ -202,6 +205,7 @@ impl Fabric {
         if !self.regions.holds(buffer.region, &buffer.memory) {
             return Err(Error::setting("buffer", "it is of another fabric"));
         }
+        self.end_run();
         self.transport.settle();
         agree(&self.job, &[("buffer", buffer.region.0)])?;
         self.release(&[buffer.region])
@@ -221,6 +225,7 @@ impl Fabric {
 
     /// Waits for all ranks, whose NICs have settled, and lets go of all buffers.
     fn leave(&mut self) -> Result<()> {
+        self.end_run();
         self.trace.iter().try_for_each(|trace| crate::sync::lock(trace).finish())?;
         self.job.barrier()?;
         self.release(&self.regions.all().map(|(region, _)| region).collect::<Vec<_>>())

@@ -3,6 +3,7 @@
 use super::report::{Repeats, Report, Samples};
 use super::stream::pattern;
 use super::sweep::size;
+use crate::cli::demand::Demand;
 use crate::cli::options::JobOptions;
 use crate::cli::problem::{Problem, Result};
 use crate::cli::ranks::{Context, Program};
@@ -67,6 +68,10 @@ impl Program for Arguments {
             return Err(Problem::usage("--runs: each must be from 1 to --bytes"));
         }
         Ok(())
+    }
+
+    fn demand(&self, _: u32) -> Result<Demand> {
+        Ok(Demand { once: 6 * self.bytes, ..Demand::of("--bytes", 0) })
     }
 
     /// Rank 0 packs, and the others wait.

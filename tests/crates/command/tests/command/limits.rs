@@ -65,6 +65,7 @@ const COMMANDS: &[(&str, &[&str], &[Flags])] = &[
     ("bench get-bw", &[], &[JOB, SIZES, SWEEP, REPEATS]),
     ("bench atomic-rate", &[], &[JOB, SIZES, SWEEP, REPEATS]),
     ("bench latency", &[], &[JOB, SIZES, REPEATS]),
+    ("bench pack", &[], &[JOB, REPEATS, &[("--runs", "0 65M"), ("--bytes", "0 1025M")]]),
     ("bench strided", &[], &[JOB, REPEATS, &[("--runs", "0 3M"), ("--bytes", "0 1025M")]]),
     ("bench halo", &[], &[JOB, HALO]),
     ("bench soft-nic", &[], &[JOB, REPEATS]),

@@ -104,4 +104,12 @@ fn the_benchmarks_report_what_they_counted() {
     let mut strided = on_cpu("bench strided --runs 64,64K --bytes 128K --repeats 1 --requests 2");
     let rows = json_lines(&succeed(&mut strided));
     assert_eq!([&rows[0]["chosen"], &rows[1]["chosen"]], ["staged", "direct"]);
+    let pack = "bench pack --runs 24,96 --bytes 24K --repeats 1 --requests 2 --ranks 1 --json";
+    let mut on_gpu = wavebell_test_support::wavebell_on_interpreter();
+    on_gpu.args(pack.split(' ')).args(["--gpu", "amd", "--code"]).arg(&*crate::CODE);
+    for mut command in [on_cpu(pack.trim_end_matches(" --json")), on_gpu] {
+        let rows = json_lines(&succeed(&mut command));
+        assert!(rows[..2].iter().all(|row| row["of_copy"].as_f64().unwrap() > 0.0));
+        assert_eq!((&rows[1]["bytes"], &rows[2]["verified"]), (&24576.into(), &true.into()));
+    }
 }

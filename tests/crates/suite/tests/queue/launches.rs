@@ -82,6 +82,23 @@ fn pushed_launches_run_in_order() {
     assert_eq!(words.unwrap(), [[0b1011]]);
 }
 
+/// Sets the word, after 50 ms.
+fn dawdle<N: Nic>(net: Net<N>, region: Region) -> wavebell_core::Result<()> {
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    net.memory(region)?.store(0, 1u64)
+}
+kernel!(Dawdle = dawdle(Region));
+
+#[test]
+fn a_leaked_launch_ends_before_a_buffer_is_freed() {
+    let words = run_threads(1, &Gpu::cpu(), &Config::default(), |fabric| {
+        let [word, other] = [fabric.alloc(8)?, fabric.alloc(8)?];
+        std::mem::forget(fabric.start(Dawdle, Shape::new(1, 1), word.region())?);
+        fabric.free(other).and_then(|()| word.to_vec::<u64>())
+    });
+    assert_eq!(words.unwrap(), [[1]]);
+}
+
 fn panics<N: Nic>(net: Net<N>, _: u8) -> wavebell_core::Result<()> {
     assert!(net.thread() != 5, "thread five");
     net.sync_block();
