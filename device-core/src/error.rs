@@ -93,9 +93,10 @@ numbered! {
         SizesDiffer = "the source and the target differ in size",
         TypesDiffer = "the source and the target are not of one type",
         NoSuchOp = "the operation does not work on this type",
-        BadHandle = "the handle is null, not on loan, or of another release of wavebell",
+        BadHandle = "the handle is null, stale, or of another release of wavebell",
         WrongFamily = "the kernel was built for another NIC family than the fabric has",
         BadShape = "the launch is not one on a GPU, of one dimension and under 2^31 threads",
+        BadArgument = "an argument is none of the values that the call takes",
     }
 }
 

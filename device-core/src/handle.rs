@@ -63,13 +63,23 @@ impl LoanRecord {
         | number(env!("CARGO_PKG_VERSION_PATCH"));
 }
 
+/// The `T` at `address`, which all active lanes share.
+///
+/// # Safety
+/// It is aligned, one 32-bit word or any number of 64-bit ones, and left alone during the launch.
+#[inline(always)]
+pub unsafe fn constant<T: Pod>(address: u64) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { arch::constant(arch::uniform64(address)) }
+}
+
 impl Handle {
     /// # Safety
     /// See [`Handle`]. The handle is not zero, and a `T` lies at `offset` of its record.
     #[inline(always)]
     unsafe fn field<T: Pod>(self, offset: usize) -> T {
         // SAFETY: the host leaves the record alone during a launch.
-        unsafe { arch::constant(arch::uniform64(self.0) + offset as u64) }
+        unsafe { constant(self.0 + offset as u64) }
     }
 
     /// The family of the fabric's queues. It is [`Refusal::BadHandle`] unless the fabric is lent, by
@@ -161,12 +171,21 @@ pub fn handle_at(address: u64) -> Handle {
 macro_rules! with_net {
     ($handle:expr, $net:pat => $work:expr) => {{
         let handle: $crate::Handle = $handle;
-        match handle.family() {
-            Ok(family) => $crate::with_nic!(family, ChosenNic => match handle.net::<ChosenNic>() {
+        $crate::for_built_nics! { try_nics!(handle, $net => $work;) }
+    }};
+}
+
+/// [`with_net!`] among these families.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! try_nics {
+    ($handle:ident, $net:pat => $work:expr; $($nic:ident $suffix:literal),*) => {
+        match $handle.family() {
+            $(Ok($crate::Family::$nic) => match $handle.net::<$crate::$nic>() {
                 Ok($net) => $work,
                 Err(error) => Err(error),
-            }),
-            Err(error) => Err(error),
+            },)*
+            other => other.and(Err($crate::Refusal::WrongFamily.into())),
         }
-    }};
+    };
 }

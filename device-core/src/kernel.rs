@@ -119,7 +119,7 @@ macro_rules! built_nics {
         #[macro_export]
         macro_rules! for_built_nics {
             ($d name:ident!($d ($d first:tt)*)) => {
-                $crate::$d name!($d ($d first)* $($nic $suffix),*);
+                $crate::$d name! { $d ($d first)* $($nic $suffix),* }
             };
         }
     };

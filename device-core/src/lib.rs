@@ -69,8 +69,8 @@ pub use view::View;
 pub mod raw {
     #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
     pub use crate::arch::cpu::{CpuThread, Scheduler};
-    pub use crate::arch::{Slot, Thread};
-    pub use crate::handle::{LoanRecord, handle_at};
+    pub use crate::arch::{Slot, Thread, uniform64};
+    pub use crate::handle::{LoanRecord, constant, handle_at};
     pub use crate::ids::{CqNumber, Position, Psn};
     pub use crate::kernel::{Parameters, RELEASE_SYMBOL, enter};
     pub use crate::memory::RegionRecord;

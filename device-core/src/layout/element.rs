@@ -48,6 +48,12 @@ impl Element {
         (0..u8::MAX).map_while(Self::from_number)
     }
 
+    /// The type with this number, `element as u8`.
+    #[inline(always)]
+    pub const fn numbered(number: u8) -> Option<Self> {
+        Self::from_number(number)
+    }
+
     /// The bytes of one element.
     #[inline(always)]
     pub const fn size(self) -> u64 {
@@ -131,8 +137,9 @@ impl Op {
     ///
     /// `f32` has more than twice the precision of the 16-bit types, so rounding to it first does
     /// not change a sum or a product.
+    #[doc(hidden)]
     #[inline(always)]
-    pub(super) fn apply(self, element: Element, target: u64, source: u64) -> u64 {
+    pub fn apply(self, element: Element, target: u64, source: u64) -> u64 {
         if !element.is_float() {
             return self.on_integers(element, target, source);
         }

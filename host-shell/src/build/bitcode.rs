@@ -1,5 +1,5 @@
-//! Turning LLVM IR into bitcode, with rustc's own LLVM where that is a shared library, so that no
-//! other LLVM has to be installed.
+//! Turning LLVM IR from text into bitcode and back, with rustc's own LLVM where that is a shared
+//! library, so that no other LLVM has to be installed.
 #![allow(unsafe_code)]
 
 use super::toolchain::Toolchain;
@@ -13,21 +13,30 @@ use std::ptr::null_mut;
 
 type Handle = *mut c_void;
 
-pub(super) fn assemble(text: &str, toolchain: &Toolchain) -> Result<Vec<u8>> {
+/// The forms of LLVM IR.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Text,
+    Bitcode,
+}
+
+/// `input`, which is of the other form, in `form`.
+pub(super) fn convert(input: &[u8], form: Form, toolchain: &Toolchain) -> Result<Vec<u8>> {
     let files = fs::read_dir(toolchain.sysroot.join("lib")).into_iter().flatten().flatten();
     let libraries = files.filter(|file| file.file_name().to_string_lossy().starts_with("libLLVM"));
     for library in libraries {
-        if let Ok(outcome) = with_library(&library.path(), text) {
-            return outcome.map_err(|why| Error::Build(format!("LLVM refused the shim: {why}")));
+        if let Ok(outcome) = with_library(&library.path(), input, form) {
+            return outcome.map_err(|why| Error::Build(format!("LLVM refused our IR: {why}")));
         }
     }
-    with_tool(text, toolchain.llvm_major())
+    with_tool(input, form, toolchain.llvm_major())
 }
 
 /// The signatures are those of `llvm-c/Core.h`, `IRReader.h` and `BitWriter.h`.
 fn with_library(
     path: &Path,
-    text: &str,
+    input: &[u8],
+    form: Form,
 ) -> Result<std::result::Result<Vec<u8>, String>, libloading::Error> {
     // SAFETY: the library is the one that rustc itself runs on, each function is called as its
     // header declares it, and each object is disposed of once, after its last use.
@@ -46,6 +55,7 @@ fn with_library(
         ) -> c_int>(b"LLVMParseIRInContext")?;
         let get = |name: &[u8]| llvm.get::<unsafe extern "C" fn(Handle) -> Handle>(name);
         let (write, start) = (get(b"LLVMWriteBitcodeToMemoryBuffer")?, get(b"LLVMGetBufferStart")?);
+        let print = get(b"LLVMPrintModuleToString")?;
         let size = llvm.get::<unsafe extern "C" fn(Handle) -> usize>(b"LLVMGetBufferSize")?;
         let disposer = |name: &[u8]| llvm.get::<unsafe extern "C" fn(Handle)>(name);
         let free_buffer = disposer(b"LLVMDisposeMemoryBuffer")?;
@@ -55,33 +65,39 @@ fn with_library(
         let context = create();
         let (mut module, mut message) = (null_mut(), null_mut());
         // The parser takes the buffer, and the context owns the module.
-        let source = copy(text.as_ptr(), text.len(), c"shim".as_ptr());
-        let outcome = if parse(context, source, &mut module, &mut message) == 0 {
+        let source = copy(input.as_ptr(), input.len(), c"wavebell".as_ptr());
+        let take_message = |message: Handle| {
+            let text = CStr::from_ptr(message.cast()).to_string_lossy().into_owned();
+            free_message(message);
+            text
+        };
+        let outcome = if parse(context, source, &mut module, &mut message) != 0 {
+            Err(take_message(message.cast()))
+        } else if form == Form::Text {
+            Ok(take_message(print(module)).into_bytes())
+        } else {
             let buffer = write(module);
             let bytes = std::slice::from_raw_parts(start(buffer).cast(), size(buffer)).to_vec();
             free_buffer(buffer);
             Ok(bytes)
-        } else {
-            let why = CStr::from_ptr(message).to_string_lossy().into_owned();
-            free_message(message.cast());
-            Err(why)
         };
         free_context(context);
         Ok(outcome)
     }
 }
 
-fn with_tool(text: &str, major: &str) -> Result<Vec<u8>> {
+fn with_tool(input: &[u8], form: Form, major: &str) -> Result<Vec<u8>> {
+    let name = if form == Form::Text { "llvm-dis" } else { "llvm-as" };
     let source = tempfile::NamedTempFile::new().map_err(Error::os("create a temporary file"))?;
-    fs::write(&source, text).map_err(Error::file("write", source.path()))?;
-    for tool in [format!("llvm-as-{major}"), "llvm-as".into()] {
+    fs::write(&source, input).map_err(Error::file("write", source.path()))?;
+    for tool in [format!("{name}-{major}"), name.into()] {
         match Command::new(tool).arg(source.path()).args(["-o", "-"]).output() {
             Ok(output) if output.status.success() => return Ok(output.stdout),
             _ => {}
         }
     }
     Err(Error::Build(format!(
-        "this Rust has no LLVM library of its own: install LLVM {major}'s llvm-as \
+        "this Rust has no LLVM library of its own: install LLVM {major}'s {name} \
          (the package llvm-{major} on Debian and Ubuntu)"
     )))
 }

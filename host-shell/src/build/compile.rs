@@ -1,5 +1,6 @@
 //! Running cargo on a project, with a GPU's flags and shim.
 
+use super::bitcode::Form;
 use super::package::Target;
 use super::project::Project;
 use super::toolchain::{self, Toolchain};
@@ -40,13 +41,16 @@ fn inputs(messages: &[u8], project: &Project) -> Vec<PathBuf> {
 }
 
 /// The compiler's flags for `arch`, with its shim assembled in `cache`.
-fn flags(arch: &Arch, toolchain: &Toolchain, cache: &Path) -> Result<Vec<String>> {
+pub(super) fn flags(arch: &Arch, toolchain: &Toolchain, cache: &Path) -> Result<Vec<String>> {
     let mut flags = arch.flags();
     if let Some(shim) = arch.shim() {
         // Cargo tracks flags and not the files that they name, so the name follows the contents.
         let path = cache.join(format!("shim-{}.bc", cache::digest([&shim, toolchain.version()])));
         if !path.exists() {
-            cache::write_if_changed(&path, &bitcode::assemble(&shim, toolchain)?)?;
+            cache::write_if_changed(
+                &path,
+                &bitcode::convert(shim.as_bytes(), Form::Bitcode, toolchain)?,
+            )?;
         }
         flags.push(format!("-Clink-arg={}", path.display()));
     }
@@ -67,6 +71,7 @@ pub(super) fn compile(project: &Project, arch: &Arch, cache: &Path) -> Result<Co
     cargo.arg("--manifest-path").arg(project.folder.join("Cargo.toml"));
     cargo.arg("--target-dir").arg(&target).args(["--package", &project.root]);
     let product = if arch.is_amd() {
+        cargo.arg("--").args(project.is_library.then_some("-Clink-arg=--lto-emit-llvm"));
         output.join(format!("{}.elf", project.root))
     } else {
         let assembly = output.join(format!("{}-{arch}.ptx", project.root));

@@ -4,6 +4,8 @@
 //! GPU's vendor. It runs in a cache folder: `WAVEBELL_CACHE`, or `wavebell` in the user's cache.
 
 mod bitcode;
+#[doc(hidden)]
+pub mod c;
 mod cache;
 #[doc(hidden)]
 pub mod carried;
@@ -11,10 +13,12 @@ mod compile;
 mod package;
 mod project;
 mod script;
+mod settings;
 mod target;
 mod toolchain;
 
 pub use script::embed;
+pub use settings::cargo_config;
 pub use target::Arch;
 
 use crate::{Error, Family, Result};
@@ -40,6 +44,7 @@ pub struct Source {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Origin {
     Shipped,
+    CLibrary,
     Manifest(PathBuf),
 }
 
@@ -82,11 +87,17 @@ impl Source {
 
 /// Builds `source` for `arch`, writes `ARCH.hsaco` or `ARCH.ptx` in `folder`, and returns its path.
 pub fn build(source: &Source, arch: &Arch, folder: &Path) -> Result<PathBuf> {
+    prepare(folder)?;
+    let path = folder.join(arch.file_name());
+    cache::write_if_changed(&path, &code(source, arch)?).map(|()| path)
+}
+
+/// Makes an output folder.
+fn prepare(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).map_err(Error::bad_file("create the output folder", folder))?;
     // The folder is tried first, but has no file in it while an interruption is likely.
     tempfile::tempfile_in(folder).map_err(Error::bad_file("write in the output folder", folder))?;
-    let path = folder.join(arch.file_name());
-    cache::write_if_changed(&path, &code(source, arch)?).map(|()| path)
+    Ok(())
 }
 
 /// The code of `source` for `arch`.
@@ -94,11 +105,12 @@ pub(crate) fn code(source: &Source, arch: &Arch) -> Result<Vec<u8>> {
     compiled(source, arch).map(|compiled| compiled.code)
 }
 
-/// The shipped kernels are built once and kept, and then need no toolchain.
+/// Our own source is built once and kept, so the shipped kernels then need no toolchain.
 fn compiled(source: &Source, arch: &Arch) -> Result<Compiled> {
     let cache = cache::folder()?;
     let project = Project::new(source, &cache)?;
-    let kept = (source.origin == Origin::Shipped).then(|| project.folder.join(arch.file_name()));
+    let is_ours = !matches!(source.origin, Origin::Manifest(_));
+    let kept = is_ours.then(|| project.folder.join(arch.file_name()));
     // Ranks that start together wait here for the first to finish.
     let _turn = cache::lock(&project.folder.join("lock"))?;
     if let Some(code) = kept.as_ref().and_then(|kept| fs::read(kept).ok()) {

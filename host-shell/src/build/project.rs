@@ -17,6 +17,8 @@ pub(super) struct Project {
     pub root: String,
     /// Where cargo is to run: a user's toolchain file and cargo settings hold in their own folder.
     pub home: PathBuf,
+    /// Whether it is for another compiler to link, rather than for a GPU to load.
+    pub is_library: bool,
     files: Vec<(PathBuf, Cow<'static, [u8]>)>,
 }
 
@@ -24,14 +26,19 @@ impl Project {
     pub fn new(source: &Source, cache: &Path) -> Result<Self> {
         let mut files = carried::files(&CARRIED);
         files.retain(|(path, _)| match source.origin {
-            Origin::Shipped => !path.starts_with("Cargo.lock"),
+            Origin::Shipped => !path.starts_with("Cargo.lock") && !path.starts_with("c-abi"),
+            Origin::CLibrary => !["Cargo.lock", "kernels", "c-abi/host", "c-abi/include"]
+                .iter()
+                .any(|unused| path.starts_with(unused)),
             Origin::Manifest(_) => path.starts_with("linker") || path.starts_with("targets"),
         });
         let user = match &source.origin {
-            Origin::Shipped => None,
+            Origin::Shipped | Origin::CLibrary => None,
             Origin::Manifest(manifest) => Some(Package::find(manifest)?),
         };
+        let is_library = source.origin == Origin::CLibrary;
         let (package, path) = match &user {
+            None if is_library => ("wavebell-c-device", "c-abi/device".into()),
             None => ("wavebell-kernels", "kernels".into()),
             Some(user) => (&*user.name, user.folder.to_string_lossy()),
         };
@@ -77,7 +84,7 @@ impl Project {
         let folder = cache.join(&root);
         fs::create_dir_all(&folder).map_err(Error::file("create", &folder))?;
         let home = user.map_or_else(|| folder.clone(), |user| user.folder);
-        Ok(Self { folder, root, home, files })
+        Ok(Self { folder, root, home, is_library, files })
     }
 
     pub fn write(&self) -> Result<()> {

@@ -4,6 +4,7 @@ use super::options::family;
 use super::problem::{Result, print};
 use clap::Args;
 use indicatif::ProgressBar;
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use wavebell::build::{self, Arch, Source};
 #[command(after_help = "Example:\n  wavebell build --arch gfx942 --out code")]
 pub struct Arguments {
     /// The GPU: gfx942, gfx950, gfx90a, gfx1100, gfx1201, sm_90, ... Several may be given
-    #[arg(long, required = true, value_delimiter = ',')]
+    #[arg(long, required_unless_present = "c_host", value_delimiter = ',')]
     arch: Vec<Arch>,
     /// Where to write ARCH.hsaco or ARCH.ptx
     #[arg(long, value_name = "DIR")]
@@ -26,20 +27,52 @@ pub struct Arguments {
     #[arg(long, value_parser = family())]
     nic: Option<Family>,
     /// Build code that can log its work for `run --trace`, at a cost in instructions
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["c_library", "cargo_config"])]
     trace: bool,
+    /// Write the library for HIP or CUDA kernels instead, and wavebell.h
+    #[arg(long, conflicts_with = "manifest_path", requires = "arch")]
+    c_library: bool,
+    /// Write libwavebell_c.so, the library for C and C++ on the host, and wavebell.h
+    #[arg(long)]
+    c_host: bool,
+    /// Write ARCH.toml instead: cargo's settings for a crate with its own entry points
+    #[arg(long, conflicts_with_all = ["manifest_path", "nic", "c_library", "c_host"])]
+    cargo_config: bool,
+}
+
+impl Arguments {
+    fn build_for(&self, arch: &Arch) -> wavebell::Result<Vec<PathBuf>> {
+        if self.c_library {
+            return build::c::device_library(arch, self.nic, &self.out);
+        }
+        if self.cargo_config {
+            return Ok(vec![build::cargo_config(arch, &self.out)?]);
+        }
+        let source = self.manifest_path.as_ref().map_or(Source::shipped(), Source::manifest);
+        let source = self.nic.into_iter().fold(source, Source::only);
+        let source = if self.trace { source.traced() } else { source };
+        Ok(vec![build::build(&source, arch, &self.out)?])
+    }
+}
+
+fn with_spinner<T>(what: impl Display, work: impl FnOnce() -> T) -> T {
+    let spinner = ProgressBar::new_spinner().with_message(format!("building for {what}"));
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    let result = work();
+    spinner.finish_and_clear();
+    result
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let source = arguments.manifest_path.as_ref().map_or(Source::shipped(), Source::manifest);
-    let source = arguments.nic.into_iter().fold(source, Source::only);
-    let source = if arguments.trace { source.traced() } else { source };
+    if arguments.c_library || arguments.c_host {
+        print(build::c::header(&arguments.out)?.display())?;
+    }
     for arch in &arguments.arch {
-        let spinner = ProgressBar::new_spinner().with_message(format!("building for {arch}"));
-        spinner.enable_steady_tick(Duration::from_millis(120));
-        let built = build::build(&source, arch, &arguments.out);
-        spinner.finish_and_clear();
-        print(built?.display())?;
+        let files = with_spinner(arch, || arguments.build_for(arch))?;
+        files.iter().try_for_each(|file| print(file.display()))?;
+    }
+    if arguments.c_host {
+        print(with_spinner("the host", || super::c_host::build(&arguments.out))?.display())?;
     }
     Ok(ExitCode::SUCCESS)
 }

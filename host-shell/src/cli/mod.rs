@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod c_host;
 mod cause;
 mod completions;
 mod decode;

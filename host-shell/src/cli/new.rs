@@ -63,7 +63,8 @@ fn link(root: &Path, folder: &Dir<'_>) -> io::Result<()> {
 }
 
 /// Writes the library's source, as the repository has it, but for the command and the tests.
-fn vendor(root: &Path) -> io::Result<()> {
+/// Its workspace has `member`.
+pub fn vendor(root: &Path, member: &str) -> io::Result<()> {
     for (path, contents) in carried::files(&CARRIED) {
         write(&root.join(path), contents)?;
     }
@@ -72,15 +73,15 @@ fn vendor(root: &Path) -> io::Result<()> {
             write(&root.join("host-shell/src").join(path), contents)?;
         }
     }
-    let edit = |text: &str, path, change: fn(&mut toml::Table)| {
+    let edit = |text: &str, path, change: &dyn Fn(&mut toml::Table)| {
         let mut manifest = text.parse().map_err(io::Error::other)?;
         change(&mut manifest);
         write(&root.join(path), manifest.to_string())
     };
-    edit(HOST_MANIFEST, "host-shell/Cargo.toml", |manifest| drop(manifest.remove("bin")))?;
-    edit(carried::text("Cargo.toml.in"), "Cargo.toml", |manifest| {
+    edit(HOST_MANIFEST, "host-shell/Cargo.toml", &|manifest| drop(manifest.remove("bin")))?;
+    edit(carried::text("Cargo.toml.in"), "Cargo.toml", &|manifest| {
         manifest.retain(|key, _| key == "workspace");
-        manifest["workspace"]["members"] = vec!["host-shell"].into();
+        manifest["workspace"]["members"] = vec![member].into();
     })?;
     link(root, &CARRIED)
 }
@@ -93,7 +94,7 @@ fn write_project(folder: &Path, name: &str) -> io::Result<()> {
     }
     // The project starts from the versions that wavebell was tested with.
     write(&folder.join("Cargo.lock"), carried::text("Cargo.lock.in"))?;
-    vendor(&folder.join("vendor/wavebell"))
+    vendor(&folder.join("vendor/wavebell"), "host-shell")
 }
 
 pub fn run(Arguments { folder }: &Arguments) -> Result<ExitCode> {

@@ -1,0 +1,84 @@
+//! What the ABI's opaque numbers stand for. It may change with any release: a kernel refuses the
+//! handle of another.
+
+use crate::types::*;
+use bytemuck::{Pod, Zeroable};
+use wavebell_core::moe::Exchange;
+use wavebell_core::{Error, ErrorKind, Refusal, Region, Sym, Team};
+
+/// An address has its offset in this many bits, and above them its region plus 1.
+const OFFSET_BITS: u32 = 48;
+
+/// The `len` items from `address` on.
+#[inline(always)]
+pub fn array<T: Pod>(address: wavebell_addr, len: u64) -> Sym<T> {
+    let region = Region((address >> OFFSET_BITS).wrapping_sub(1));
+    Sym::new(region, address & ((1 << OFFSET_BITS) - 1), len)
+}
+
+/// The address of an array's first byte.
+pub fn address<T: Pod>(array: Sym<T>) -> wavebell_addr {
+    (array.region().0 + 1) << OFFSET_BITS | array.byte_range().start
+}
+
+/// What lies at the address that a handle is. It starts with its tag, until it is freed.
+pub trait Record: Pod {
+    /// The first word of a live one.
+    const TAG: u64;
+}
+
+/// What a [`wavebell_team`] names.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct TeamRecord {
+    /// [`Record::TAG`].
+    pub tag: u64,
+    /// The team.
+    pub team: Team,
+}
+
+impl Record for TeamRecord {
+    const TAG: u64 = u64::from_le_bytes(*b"wb team ");
+}
+
+/// What a [`wavebell_exchange`] names.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ExchangeRecord {
+    /// [`Record::TAG`].
+    pub tag: u64,
+    /// The experts that a token chooses.
+    pub top_k: u64,
+    /// The exchange.
+    pub exchange: Exchange,
+}
+
+impl Record for ExchangeRecord {
+    const TAG: u64 = u64::from_le_bytes(*b"wb moe  ");
+}
+
+/// The status that stands for a kernel's error.
+#[inline(always)]
+pub fn status(error: Error) -> wavebell_status {
+    match error.kind() {
+        ErrorKind::Refused(Refusal::BadHandle | Refusal::WrongFamily) => WAVEBELL_BAD_HANDLE,
+        ErrorKind::Refused(Refusal::OverCapacity) => WAVEBELL_OVER_CAPACITY,
+        ErrorKind::Refused(_) => WAVEBELL_REFUSED,
+        ErrorKind::Timeout(_) => WAVEBELL_TIMEOUT,
+        ErrorKind::Completion(_) => WAVEBELL_NIC_ERROR,
+        _ => WAVEBELL_KERNEL_ERROR,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_keeps_its_region_and_offset() {
+        let words = Sym::<u64>::new(Region(4095), (1 << 40) - 16, 2);
+        assert_eq!(array(address(words), 2), words);
+        assert_eq!(Ok(array(address(words) + 8, 1)), words.at(1));
+        assert_eq!(array::<u8>(0, 0).region(), Region(u64::MAX));
+    }
+}
