@@ -2,8 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::flat::{Divisor, HEADER_WORDS, LayoutRecord, Link, Loop, MAX_DEPTH, NodeKind};
-use crate::arch::sealed::Plain;
-use crate::{Refusal, Result};
+use crate::{Refusal, Result, arch};
 use core::marker::PhantomData;
 
 /// The words of a table. Any index may be asked for.
@@ -49,6 +48,19 @@ pub(super) struct Spot {
     pub run: u64,
 }
 
+/// Reads a word once, so that what has been checked is what is used. On the CPU it may be borrowed
+/// from a slice, on which no atomic may be made.
+///
+/// # Safety
+/// `address` is aligned and readable.
+#[inline(always)]
+unsafe fn load(address: u64) -> u64 {
+    let word = arch::global_ptr::<u64>(address);
+    let on_gpu = cfg!(any(target_arch = "amdgpu", target_arch = "nvptx64"));
+    // SAFETY: the caller's promise. On a GPU a volatile load would go past the caches.
+    unsafe { if on_gpu { word.read() } else { word.read_volatile() } }
+}
+
 impl Table {
     /// # Safety
     /// `address` is aligned, and the words stay readable while the table is used.
@@ -64,7 +76,7 @@ impl Table {
         let room = self.words.checked_sub(first + HEADER_WORDS).ok_or(Refusal::BadLayout)?;
         let address = self.address + 8 * first;
         // SAFETY: the header lies within the table.
-        let word = |index: u64| unsafe { u64::load(address + 8 * index) };
+        let word = |index: u64| unsafe { load(address + 8 * index) };
         let (head, part, last) = (word(0), Divisor { size: word(1), inverse: word(2) }, word(3));
         let (kind, inner) = (head as u32, Link((head >> 32) as u32));
         let (address, count) = (address + 8 * HEADER_WORDS, last);
@@ -117,7 +129,7 @@ impl<T> Parts<T> {
             return Err(Refusal::BadLayout.into());
         }
         // SAFETY: `Table::node` has checked that all parts lie within the table.
-        Ok(unsafe { u64::load(self.address + 8 * (WIDTH * index + word)) })
+        Ok(unsafe { load(self.address + 8 * (WIDTH * index + word)) })
     }
 }
 
