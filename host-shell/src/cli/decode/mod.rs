@@ -1,17 +1,16 @@
 //! `wavebell decode`: hex in, each record explained.
 
 mod cqe;
-mod dump;
 
 use super::options::{family, number};
 use super::problem::{Problem, Result, note, print};
 use super::text::Lines;
 use clap::{Args, ValueEnum};
-use dump::{Dump, Reader};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use wavebell::inspect;
+use wavebell::inspect::dump::{self, Dump, Reader};
 use wavebell_core::raw::{CqNumber, Depth, Format, Position};
 use wavebell_core::{Family, with_nic};
 
@@ -116,7 +115,17 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut lines = Lines::open(arguments.file.as_deref())?;
     let (mut reader, mut decoder) = (Reader::new(record), Decoder { arguments, record, count: 0 });
     let (name, mut dumps, mut status) = (lines.name().to_owned(), 0, ExitCode::SUCCESS);
-    let mut take = |Dump { line, bytes }| {
+    let (other, flag) = match arguments.kind {
+        Kind::Cqe => (dump::Kind::Wqe, "wqe"),
+        Kind::Wqe => (dump::Kind::Cqe, "cqe"),
+    };
+    let mut take = |Dump { line, kind, bytes }| {
+        if kind == Some(other) {
+            note(format_args!(
+                "{name}, the dump at line {line}: skipped, as it is for --kind {flag}"
+            ));
+            return Ok(());
+        }
         dumps += 1;
         bytes.map_or_else(
             |flaw| {
@@ -133,7 +142,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     reader.finish().map(&mut take).transpose()?;
     if dumps == 0 {
         return Err(Problem::usage(format_args!(
-            "{name} has no hex dump: a record is {} digits",
+            "{name} has no hex dump of this kind: a record is {} digits",
             2 * record
         )));
     }

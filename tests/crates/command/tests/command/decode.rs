@@ -93,6 +93,24 @@ fn a_cut_off_dump_gets_a_message_and_its_neighbours_an_answer() {
     }
 }
 
+/// The kernel's Ethernet driver dumps the failed request after its CQE.
+#[test]
+fn a_request_beside_a_completion_is_not_taken_for_one() {
+    let cqe = dump("00000000 00008813 08001234 002a00d2");
+    let heading = "WQE DUMP: WQ size 1024 WQ cur size 0, WQE index 0x2a, len: 64";
+    let text =
+        format!("{cqe}{heading}\n00002a0a 00123401 00000008 00000000\n{ZEROS}\n{ZEROS}\n{ZEROS}");
+    for (kind, field, value) in
+        [("cqe", "status", "REM_ACCESS_ERR"), ("wqe", "request", "send of 0 bytes, signalled")]
+    {
+        let output = feed(&format!("decode --json --kind {kind}"), text.clone());
+        let answers = json_lines(&output);
+        assert_eq!((output.status.code(), answers.len()), (Some(0), 1));
+        assert_eq!(answers[0][field], value);
+        assert!(String::from_utf8_lossy(&output.stderr).contains("skipped"));
+    }
+}
+
 #[test]
 fn a_dumped_ring_is_explained_request_by_request() {
     for (nic, more) in NICS.into_iter().zip(["", r#","psn":0,"mtu":1024"#, ""]) {

@@ -1,4 +1,9 @@
-//! Reading dumped work queues as the soft NIC would. Not a stable interface.
+//! What `wavebell decode` and the fuzzers need of the library's insides. Not a stable interface.
+
+mod bare;
+pub mod dump;
+
+pub use bare::{BareNic, BareQueue};
 
 pub use crate::fabric::likely_cause;
 

@@ -1,73 +1,46 @@
 //! Finding the bytes in a dump as people paste it: among log prefixes, timestamps, quoting and
 //! offsets, in bytes, words or one run of digits. Digits are taken in memory order.
 
+mod row;
+
+use row::{Offset, Row};
+
 /// Bytes that belong together.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Dump {
     /// The line where it starts.
     pub line: u64,
+    /// What its heading says that it is.
+    pub kind: Option<Kind>,
     /// Whole records, or what is wrong.
     pub bytes: Result<Vec<u8>, String>,
 }
 
-/// The hex on one line.
-#[derive(Clone, Debug)]
-struct Row {
-    offset: Option<u64>,
-    bytes: Vec<u8>,
-    /// The digits in each group.
-    width: usize,
-    /// Whether the line has nothing else but quoting.
-    bare: bool,
+/// The kinds of record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Entries of a completion queue.
+    Cqe,
+    /// Entries of a work queue.
+    Wqe,
 }
 
-fn digits(token: &str) -> Option<&str> {
-    let digits = token.strip_prefix("0x").or(token.strip_prefix("0X")).unwrap_or(token);
-    (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(digits)
-}
-
-/// The line without the column of characters that some tools put after the hex.
-fn without_characters(line: &str) -> &str {
-    let after_hex = |(at, _): &(usize, &str)| {
-        let mut before = line[..*at].split_whitespace().rev();
-        (0..2).all(|_| before.next().and_then(digits).is_some())
-    };
-    line.match_indices('|').find(after_hex).map_or(line, |(at, _)| &line[..at])
-}
-
-/// The longest run of equally wide groups of digits.
-fn row(line: &str) -> Option<Row> {
-    let separator = |c: char| c.is_whitespace() || ",;\"'`".contains(c);
-    let tokens: Vec<&str> =
-        without_characters(line).split(separator).filter(|token| !token.is_empty()).collect();
-    let tokens: Vec<&str> = tokens.iter().map(|token| token.trim_start_matches('>')).collect();
-    let width = |token: &str| digits(token).map(str::len);
-    let mut start = 0;
-    let runs = tokens.chunk_by(|a, b| width(a) == width(b)).filter_map(|run| {
-        start += run.len();
-        Some((start - run.len(), run, width(run[0]).filter(|width| width % 2 == 0)?))
-    });
-    let (start, run, width) = runs.max_by_key(|(_, run, width)| run.len() * width)?;
-    let before = start.checked_sub(1).map(|at| tokens[at]);
-    // An offset ends in a colon, or is a longer group ahead of shorter ones.
-    let offset = before.and_then(|token| match token.strip_suffix(':') {
-        Some(offset) => digits(offset.trim_matches(['[', ']'])),
-        None => digits(token).filter(|offset| offset.len() > width && offset.len() >= 4),
-    });
-    let others = tokens[..start].iter().chain(&tokens[start + run.len()..]);
-    Some(Row {
-        offset: offset.and_then(|offset| u64::from_str_radix(offset, 16).ok()),
-        bytes: hex::decode(run.iter().filter_map(|token| digits(token)).collect::<String>())
-            .ok()?,
-        width,
-        bare: others.filter(|token| token.contains(char::is_alphanumeric)).count()
-            == usize::from(offset.is_some()),
-    })
+impl Kind {
+    /// What follows a line, if that is a heading of rdma-core, the kernel or DPDK.
+    fn announced_by(line: &str) -> Option<Self> {
+        let line = line.to_ascii_lowercase();
+        let has = |phrases: &[&str]| phrases.iter().any(|phrase| line.contains(phrase));
+        if has(&["wqe dump:", "error sq:", "error wq:", "error rq:"]) {
+            return Some(Self::Wqe);
+        }
+        has(&["completion with error", "error cqe", "error cq:", "dump_cqe:"]).then_some(Self::Cqe)
+    }
 }
 
 /// A dump that may still go on.
 struct Open {
     line: u64,
+    kind: Option<Kind>,
     bytes: Vec<u8>,
     last: Row,
     first_offset: Option<u64>,
@@ -91,9 +64,10 @@ enum Gap {
     Text,
     /// The star with which `hexdump` and `od` stand for repeats of the last row.
     Repeat,
+    Heading,
 }
 
-/// The most bytes that a star may stand for.
+/// The most bytes to which stars may bring a dump.
 const MAX_REPEAT: u64 = 64 << 20;
 
 /// Takes a text line by line, and gives its dumps.
@@ -101,12 +75,14 @@ pub struct Reader {
     record: usize,
     open: Option<Open>,
     gap: Gap,
+    /// What the last line of text has announced.
+    heading: Option<Kind>,
 }
 
 impl Reader {
     /// For records of `record` bytes.
     pub fn new(record: usize) -> Self {
-        Self { record, open: None, gap: Gap::None }
+        Self { record, open: None, gap: Gap::None, heading: None }
     }
 
     /// Whether `row` is data, as opposed to a number or a word like "be" in a message.
@@ -130,45 +106,73 @@ impl Reader {
         let skips = self.gap == Gap::Repeat && expected.is_some();
         let continues = expected == Some(number) && rest.is_multiple_of(16);
         if row.offset.is_none() && size <= 8 && (starts || skips || continues) {
-            row.offset = Some(number);
+            row.offset = Some(Offset { value: number, digits: row.width });
             row.bytes.drain(..size);
         }
     }
 
     fn continues(&self, open: &Open, row: &Row) -> bool {
+        if self.gap == Gap::Heading || row.tag != open.last.tag {
+            return false;
+        }
+        // The same number before every row is no offset, but a part of the log's prefix.
+        let is_prefix = |offset: Offset| {
+            Some(offset) == open.last.offset && (offset.value != 0 || offset.digits < 4)
+        };
         match (open.next_offset(), row.offset) {
-            // The same number before every row is no offset, but a part of the log's prefix.
-            (Some(next), Some(offset)) if Some(offset) != open.last.offset || offset == 0 => {
-                offset == next
+            (Some(next), Some(offset)) if !is_prefix(offset) => {
+                offset.readings().any(|offset| offset == next)
             }
             _ => self.gap == Gap::None || self.gap == Gap::Blank && (open.spaced || open.rows == 1),
         }
     }
 
+    /// Takes a line that has no row.
+    fn pass_over(&mut self, line: &str) {
+        let gap = match line.trim_matches(|c: char| c.is_whitespace() || c == '>') {
+            "" => Gap::Blank,
+            "*" => Gap::Repeat,
+            text => {
+                self.heading = Kind::announced_by(text);
+                if self.heading.is_some() { Gap::Heading } else { Gap::Text }
+            }
+        };
+        self.gap = self.gap.max(gap);
+    }
+
+    /// Puts in the rows that a star stands for, up to `offset`.
+    fn repeat(&mut self, offset: Offset) {
+        let Some(open) = &mut self.open else { return };
+        if offset.readings().any(|reading| reading != offset.value) {
+            open.flaw.get_or_insert(
+                "a star hides rows, and the offsets' base is unknown: dump with -v".into(),
+            );
+        }
+        let missing = open.next_offset().map_or(0, |next| offset.value.saturating_sub(next));
+        if missing <= MAX_REPEAT.saturating_sub(open.bytes.len() as u64) {
+            open.bytes.extend(open.last.bytes.iter().cycle().take(missing as usize));
+        }
+    }
+
     /// Returns a dump if this line shows that one has ended.
     pub fn push(&mut self, number: u64, line: &str) -> Option<Dump> {
-        let Some(mut row) = row(line).filter(|row| self.is_data(row)) else {
-            let gap = match line.trim_matches(|c: char| c.is_whitespace() || c == '>') {
-                "" => Gap::Blank,
-                "*" => Gap::Repeat,
-                _ => Gap::Text,
-            };
-            self.gap = self.gap.max(gap);
+        let Some(mut row) = Row::find(line).filter(|row| self.is_data(row)) else {
+            self.pass_over(line);
             return None;
         };
         self.split_offset(&mut row);
-        if let (Gap::Repeat, Some(open), Some(offset)) = (self.gap, &mut self.open, row.offset) {
-            let missing = open.next_offset().map_or(0, |next| offset.saturating_sub(next));
-            open.bytes
-                .extend(open.last.bytes.iter().cycle().take(missing.min(MAX_REPEAT) as usize));
+        if let (Gap::Repeat, Some(offset)) = (self.gap, row.offset) {
+            self.repeat(offset);
         }
         let goes_on = self.open.as_ref().is_some_and(|open| self.continues(open, &row));
         let ended = if goes_on { None } else { self.finish() };
         let (record, gap) = (self.record, std::mem::replace(&mut self.gap, Gap::None));
+        let kind = self.heading.take();
         let open = self.open.get_or_insert_with(|| {
-            let (first_offset, last) = (row.offset, row.clone());
+            let (first_offset, last) = (row.offset.map(|offset| offset.value), row.clone());
             Open {
                 line: number,
+                kind,
                 bytes: Vec::new(),
                 last,
                 first_offset,
@@ -189,13 +193,17 @@ impl Reader {
             ));
         }
         if open.rows == 1
-            && open.first_offset != row.offset
+            && open.last.offset != row.offset
             && open
                 .first_offset
                 .is_some_and(|first| first % 16 == 0 && first < 4096 && first % record as u64 != 0)
         {
             open.flaw
                 .get_or_insert("its start is missing: the first offset is within a record".into());
+        }
+        if row.host_order {
+            let why = "the order of the bytes in its words is unknown: dump single bytes";
+            open.flaw.get_or_insert(why.into());
         }
         open.spaced |= goes_on && gap == Gap::Blank;
         open.bytes.extend(&row.bytes);
@@ -206,12 +214,12 @@ impl Reader {
 
     /// Ends the dump that is open.
     pub fn finish(&mut self) -> Option<Dump> {
-        let Open { line, bytes, flaw, .. } = self.open.take()?;
+        let Open { line, kind, bytes, flaw, .. } = self.open.take()?;
         let (len, record) = (bytes.len(), self.record);
-        let cut = (!len.is_multiple_of(record)).then(|| {
+        let cut = (len == 0 || !len.is_multiple_of(record)).then(|| {
             format!("it has {len} bytes, and a record has {record}: it is cut off, or of another NIC or kind")
         });
-        Some(Dump { line, bytes: cut.or(flaw).map_or(Ok(bytes), Err) })
+        Some(Dump { line, kind, bytes: flaw.or(cut).map_or(Ok(bytes), Err) })
     }
 }
 
@@ -239,6 +247,7 @@ mod tests {
     #[test]
     fn every_dress_gives_the_same_bytes() {
         let ([a, b], [c, d]) = (WORDS, BYTES);
+        let tabbed = |row: &str| row.split_whitespace().collect::<Vec<_>>().join("\t0x");
         for text in [
             format!("{a}\n{b}"),
             format!("{a}{b}").replace(' ', ""),
@@ -253,9 +262,39 @@ mod tests {
             format!(
                 "00000000  {c}  |................|\n00000010  {d}  |................|\n00000020"
             ),
+            format!("[rank 0]: {a}\n[rank 0]: {b}"),
+            format!("0: {a}\n0: {b}"),
+            format!("[1,0]<stderr>:{a}\n[1,0]<stderr>:{b}"),
+            format!("[12.5]{c}\n[12.6]{d}"),
+            format!("19:34:56 {c}\n19:34:57 {d}"),
+            format!("\x1b[32m[ 12.5] \x1b[0m\x1b[1m{a}\x1b[0m\n\x1b[32m[ 12.6] \x1b[0m{b}"),
+            format!("{{\"log\":\"{a}\\n\"}}\n{{\"log\":\"{b}\\n\"}}"),
+            format!("app: got completion with error:#012{a}#012{b}"),
+            format!("0000000 {c}\n0000020 {d}\n0000040"),
+            format!("0x7f6a7d20c000:\t0x{}\n0x7f6a7d20c010:\t0x{}", tabbed(c), tabbed(d)),
             format!("0x{}\n0x{}", a.replace(' ', ", 0x"), b.replace(' ', ", 0x")),
         ] {
             assert_eq!(read(&text), [Ok((0..32).collect())], "{text}");
+        }
+    }
+
+    #[test]
+    fn characters_that_look_like_hex_are_not_data() {
+        let row = "3132 3334 2061 6263 6420 3536 3738 2020  1234 abcd 5678";
+        let text = format!("00000000: {row}\n00000010: {row}");
+        assert_eq!(read(&text), [Ok(b"1234 abcd 5678  ".repeat(2))]);
+    }
+
+    #[test]
+    fn words_in_the_hosts_byte_order_get_a_message() {
+        let [a, b] = WORDS;
+        let [gdb_a, gdb_b] = WORDS.map(|row| row.replace(' ', "\t0x"));
+        for text in [
+            format!("0000000 {a}\n0000020 {b}"),
+            format!("0x7f6a7d20c000:\t0x{gdb_a}\n0x7f6a7d20c010:\t0x{gdb_b}"),
+            format!("0x4040 <cq>:\t0x{gdb_a}\n0x4050 <cq+16>:\t0x{gdb_b}"),
+        ] {
+            assert!(matches!(&read(&text)[..], [Err(why)] if why.contains("order")), "{text}");
         }
     }
 
@@ -266,11 +305,19 @@ mod tests {
     }
 
     #[test]
+    fn a_star_between_offsets_of_any_base_gets_a_message() {
+        let dumps = read(&format!("0000000 {}\n*\n0000040 {}", BYTES[0], BYTES[1]));
+        assert!(matches!(&dumps[..], [Err(why)] if why.contains("-v")), "{dumps:?}");
+    }
+
+    #[test]
     fn halves_of_different_dumps_are_not_joined() {
         let [a, b] = WORDS;
         for text in [
             format!("error:\n{a}\nerror:\n{b}"),
             format!("0000: {a}\n0000: {b}"),
+            format!("0000: {a}\nError cqe on cqn 0x4\n0010: {b}"),
+            format!("[rank0]: {a}\n[rank1]: {a}\n[rank0]: {b}\n[rank1]: {b}"),
             format!("0010: {a}\n0020: {b}"),
             format!("{a} 20212223\n{b} 20212223\n{a} 20212223 24252627"),
         ] {

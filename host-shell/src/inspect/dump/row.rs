@@ -1,0 +1,157 @@
+//! The hex on one line of a dump.
+
+/// What one line has of a dump.
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub offset: Option<Offset>,
+    pub bytes: Vec<u8>,
+    /// The digits in each group.
+    pub width: usize,
+    /// Whether the line has nothing else but quoting.
+    pub bare: bool,
+    /// The tag with which a launcher says whose line it is.
+    pub tag: Option<String>,
+    /// Whether it looks like the work of a tool that prints words in the host's byte order.
+    pub host_order: bool,
+}
+
+/// The number before a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offset {
+    /// Read as hex.
+    pub value: u64,
+    pub digits: usize,
+}
+
+impl Offset {
+    /// The digits in an offset of `od`, and of `hexdump` without options.
+    const OD: usize = 7;
+
+    /// What it may stand for: `od` counts in octal or in decimal.
+    pub fn readings(self) -> impl Iterator<Item = u64> {
+        let radices: &[u32] = if self.digits == Self::OD { &[16, 8, 10] } else { &[16] };
+        let text = format!("{:x}", self.value);
+        radices.iter().filter_map(move |&radix| u64::from_str_radix(&text, radix).ok())
+    }
+}
+
+fn digits(token: &str) -> Option<&str> {
+    let digits = token.strip_prefix("0x").or(token.strip_prefix("0X")).unwrap_or(token);
+    (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(digits)
+}
+
+/// The line without a terminal's colours.
+fn plain(line: &str) -> String {
+    let mut parts = line.split("\x1b[");
+    let first = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| part.split_once(char::is_alphabetic).map_or("", |(_, rest)| rest));
+    std::iter::once(first).chain(rest).collect()
+}
+
+/// Whether `column` shows the 16 bytes that `hex` ends in as characters.
+fn shows(hex: &str, column: &str) -> bool {
+    let mut last = String::new();
+    for group in hex.split_whitespace().rev().map_while(digits).take(16) {
+        last.insert_str(0, group);
+    }
+    let Some(bytes) = last.len().checked_sub(32).and_then(|at| hex::decode(&last[at..]).ok())
+    else {
+        return false;
+    };
+    let shown = bytes.iter().map(|&byte| if (b' '..=b'~').contains(&byte) { byte } else { b'.' });
+    let telling = |byte: u8| (!b" |".contains(&byte)).then_some(byte.to_ascii_lowercase());
+    shown.filter_map(telling).eq(column.bytes().filter_map(telling))
+}
+
+/// The line without the column of characters that some tools put after the hex.
+fn without_characters(line: &str) -> &str {
+    let near_the_end = line.rmatch_indices(' ').take_while(|(at, _)| line.len() - at <= 24);
+    let column = near_the_end.filter(|&(at, _)| shows(&line[..at], &line[at..])).last();
+    let after_hex = |(at, _): &(usize, &str)| {
+        let mut before = line[..*at].split_whitespace().rev();
+        (0..2).all(|_| before.next().and_then(digits).is_some())
+    };
+    column
+        .or_else(|| line.match_indices('|').take(8).find(after_hex))
+        .map_or(line, |(at, _)| &line[..at])
+}
+
+/// The words of a line, which JSON's and syslog's escapes for a line's end separate too. A prefix
+/// that touches the first group is a word of its own.
+fn tokens(line: &str) -> Vec<&str> {
+    let words = line.split(|c: char| c.is_whitespace() || ",;\"'`".contains(c));
+    let words = words.flat_map(|word| word.split("\\n")).flat_map(|word| word.split("#012"));
+    let mut words =
+        words.map(|word| word.trim_start_matches('>')).filter(|word| !word.is_empty()).peekable();
+    let mut tokens = Vec::new();
+    while let Some(word) = words.next() {
+        let (prefix, group) = word.split_at(word.rfind([':', ']']).map_or(0, |at| at + 1));
+        let width = digits(group).map(str::len);
+        // The seconds of a time are no byte.
+        let is_time = width == Some(2)
+            && prefix.trim_end_matches(':').ends_with(|c: char| c.is_ascii_digit());
+        let goes_on =
+            width.is_some() && width == words.peek().and_then(|next| digits(next)).map(str::len);
+        if goes_on && !is_time && !prefix.is_empty() {
+            tokens.extend([prefix, group]);
+        } else {
+            tokens.push(word);
+        }
+    }
+    tokens
+}
+
+/// `[rank3]` of torchrun, or `[1,3]` of mpirun.
+fn tag(line: &str) -> Option<String> {
+    let (inside, _) = line.trim_start_matches([' ', '>']).strip_prefix('[')?.split_once(']')?;
+    let is_time =
+        inside.contains([' ', '.', ':']) || inside.bytes().all(|byte| byte.is_ascii_digit());
+    (!is_time).then(|| inside.into())
+}
+
+/// An offset ends in a colon, or is a longer group ahead of shorter ones.
+fn offset(token: &str, width: usize) -> Option<Offset> {
+    let digits = match token.strip_suffix(':') {
+        Some(offset) => digits(
+            offset.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(offset),
+        ),
+        None => {
+            digits(token).filter(|offset| offset.len() > width.max(3) || offset.len() == Offset::OD)
+        }
+    }?;
+    Some(Offset { value: u64::from_str_radix(digits, 16).ok()?, digits: digits.len() })
+}
+
+impl Row {
+    /// The longest run of equally wide groups of digits.
+    pub fn find(line: &str) -> Option<Self> {
+        let line = plain(line);
+        let tokens = tokens(without_characters(&line));
+        let width = |token: &str| digits(token).map(str::len);
+        let mut start = 0;
+        let runs = tokens.chunk_by(|a, b| width(a) == width(b)).filter_map(|run| {
+            start += run.len();
+            Some((start - run.len(), run, width(run[0]).filter(|width| width % 2 == 0)?))
+        });
+        let (start, run, width) = runs.max_by_key(|(_, run, width)| run.len() * width)?;
+        let before = start.checked_sub(1).map_or("", |at| tokens[at]);
+        let offset = offset(before, width);
+        let others = tokens[..start].iter().chain(&tokens[start + run.len()..]);
+        let others = others.filter(|token| token.contains(char::is_alphanumeric)).count();
+        // A debugger writes an address, perhaps with a symbol, and `0x` before every word.
+        let is_address =
+            before.ends_with(">:") || offset.is_some_and(|offset| offset.value >> 16 != 0);
+        let by_debugger = is_address && tokens[0].starts_with("0x") && run[0].starts_with("0x");
+        let by_od =
+            !before.ends_with(':') && offset.is_some_and(|offset| offset.digits == Offset::OD);
+        Some(Self {
+            offset,
+            bytes: hex::decode(run.iter().filter_map(|token| digits(token)).collect::<String>())
+                .ok()?,
+            width,
+            bare: others == usize::from(offset.is_some()),
+            tag: tag(&line),
+            host_order: (4..=16).contains(&width) && (by_debugger || by_od),
+        })
+    }
+}
