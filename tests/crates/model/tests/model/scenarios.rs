@@ -58,6 +58,8 @@ impl Model {
 struct Wave<'k, N> {
     qp: Qp<'k, N>,
     memory: Memory<'k>,
+    /// How many waves there are.
+    count: u32,
 }
 
 const fn source(n: u32) -> u64 {
@@ -74,7 +76,7 @@ const fn content(n: u32) -> u64 {
 
 impl<'k, N: Nic> Wave<'k, N> {
     fn new(net: Net<'k, N>) -> Result<Self> {
-        Ok(Self { qp: net.qp(Rank(0), 0)?, memory: net.memory(Region(0))? })
+        Ok(Self { qp: net.qp(Rank(0), 0)?, memory: net.memory(Region(0))?, count: net.blocks() })
     }
 
     fn local(&self, offset: u64) -> Result<Local> {
@@ -143,6 +145,7 @@ fn two_posters_lose_nothing() {
     model(Mlx5, 4, 2).starting(u32::MAX - 1).run::<TwoPuts>();
     model(Bnxt, 4, 2).run::<TwoPuts>();
     model(Ionic, 2, 2).run::<OnePut>();
+    model(Ionic, 4, 2).run::<OnePut>();
     model(Ionic, 4, 2).early().run::<TwoPuts>();
 }
 
@@ -235,7 +238,7 @@ fn racing_pollers_return_only_for_what_has_landed() {
 scenario!(PutFlushPoll = put_flush_poll(wave, index) {
     match index {
         0 => wave.qp.post_deferred(wave.write(0)?).and_then(|()| wave.qp.flush()),
-        1 => wave.put(1),
+        1 if wave.count == 3 => wave.put(1),
         _ => {
             wave.qp.wait(wave.qp.post_signaled(wave.write(2)?)?)?;
             wave.has_arrived(2)
@@ -244,8 +247,10 @@ scenario!(PutFlushPoll = put_flush_poll(wave, index) {
 });
 
 #[test]
-fn a_poster_a_flush_and_a_poller_share_a_ring() {
-    model(Mlx5, 2, 3).run::<PutFlushPoll>();
+fn two_or_three_posters_share_a_ring_with_a_flush_and_a_poller() {
+    for (depth, waves) in [(2, 2), (4, 2), (2, 3), (4, 3)] {
+        model(Mlx5, depth, waves).run::<PutFlushPoll>();
+    }
     model(Ionic, 4, 3).early().run::<PutFlushPoll>();
 }
 
