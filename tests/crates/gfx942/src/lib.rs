@@ -11,7 +11,7 @@ mod isa;
 mod memory;
 pub mod toolchain;
 
-pub use code::{Argument, CodeObject, Kernel};
+pub use code::{Argument, CodeObject, Kernel, Weakening};
 pub use counts::{Counts, Report, RoundTrips};
 pub use error::{Error, Fault, LoadError};
 pub use gpu::{CLOCK_HZ, Clock, Config, Gpu, Launch, LaunchId, Module, Progress};

@@ -2,13 +2,15 @@
 
 mod elf;
 mod kernel;
+mod weakening;
 
 pub(crate) use kernel::UserSgpr;
 pub use kernel::{Argument, Kernel};
+pub use weakening::Weakening;
 
 use crate::LoadError;
 use crate::isa::operand::RegisterSet;
-use crate::isa::{Instruction, NOP, Word};
+use crate::isa::{Instruction, Word};
 use crate::memory::number;
 use elf::{Elf, content};
 use kernel::{DESCRIPTOR_BYTES, Descriptor};
@@ -16,7 +18,11 @@ use std::sync::Arc;
 
 /// A linked gfx942 code object, as `wavebell build` or `ld.lld -shared` writes it. Clones are cheap.
 #[derive(Clone)]
-pub struct CodeObject(Arc<Parsed>);
+pub struct CodeObject {
+    parsed: Arc<Parsed>,
+    /// Whether using a register waits for the load that fills it, rather than being a fault.
+    pub(crate) interlocked: bool,
+}
 
 struct Parsed {
     file: Vec<u8>,
@@ -58,23 +64,24 @@ impl CodeObject {
             instruction.op.fills().inspect(|fills| used.add(fills));
             instructions.push(instruction);
         }
-        Ok(Self(Arc::new(Parsed {
+        let parsed = Arc::new(Parsed {
             file: file.into(),
             elf,
             instructions,
             starts,
             vgpr_limit: used.vgpr_limit(),
-        })))
+        });
+        Ok(Self { parsed, interlocked: false })
     }
 
     /// The file's bytes.
     pub fn bytes(&self) -> &[u8] {
-        &self.0.file
+        &self.parsed.file
     }
 
     /// Every kernel.
     pub fn kernels(&self) -> &[Kernel] {
-        &self.0.elf.metadata.kernels
+        &self.parsed.elf.metadata.kernels
     }
 
     /// The kernel of this name.
@@ -84,13 +91,13 @@ impl CodeObject {
 
     /// Every instruction, in address order.
     pub fn instructions(&self) -> &[Instruction] {
-        &self.0.instructions
+        &self.parsed.instructions
     }
 
     /// The instructions of a kernel or other function, without those of its callees.
     pub fn instructions_of(&self, function: &str) -> Option<&[Instruction]> {
         let symbol = self
-            .0
+            .parsed
             .elf
             .symbols
             .iter()
@@ -103,26 +110,48 @@ impl CodeObject {
 
     /// A copy with `s_nop` in place of the given instructions of this code object.
     pub fn without<'a>(&self, instructions: impl IntoIterator<Item = &'a Instruction>) -> Self {
-        let (mut file, text) = (self.0.file.clone(), &self.0.elf.text);
+        self.patched(instructions, |_, _| weakening::NOPS, false)
+    }
+
+    /// A copy in which the given instructions are weaker.
+    ///
+    /// A wait for a fence may serve a load's register too, and without the fence the compiler would
+    /// have waited for that by itself. So the copy's waves do: using the register waits for it.
+    pub fn weakened<'a>(
+        &self,
+        instructions: impl IntoIterator<Item = &'a Instruction>,
+        how: Weakening,
+    ) -> Self {
+        self.patched(instructions, |instruction, word| how.apply(instruction, word), true)
+    }
+
+    fn patched<'a>(
+        &self,
+        instructions: impl IntoIterator<Item = &'a Instruction>,
+        change: impl Fn(&Instruction, u64) -> u64,
+        interlocked: bool,
+    ) -> Self {
+        let (mut file, text) = (self.parsed.file.clone(), &self.parsed.elf.text);
         for instruction in instructions {
             let offset = (instruction.address - text.range.start + text.file_offset) as usize;
-            for word in file[offset..][..instruction.size as usize].chunks_exact_mut(4) {
-                word.copy_from_slice(&NOP.to_le_bytes());
-            }
+            let bytes = &mut file[offset..][..instruction.size as usize];
+            let word = change(instruction, number(bytes)).to_le_bytes();
+            bytes.copy_from_slice(&word[..bytes.len()]);
         }
-        Self::parse(&file).expect("only instructions have changed")
+        Self { interlocked, ..Self::parse(&file).expect("only instructions have changed") }
     }
 
     pub(crate) fn instruction_at(&self, address: u64) -> Option<&Instruction> {
-        let offset =
-            address.checked_sub(self.0.elf.text.range.start).filter(|offset| offset % 4 == 0)?;
-        let index = (*self.0.starts.get(offset as usize / 4)?)?;
-        Some(&self.0.instructions[index as usize])
+        let offset = address
+            .checked_sub(self.parsed.elf.text.range.start)
+            .filter(|offset| offset % 4 == 0)?;
+        let index = (*self.parsed.starts.get(offset as usize / 4)?)?;
+        Some(&self.parsed.instructions[index as usize])
     }
 
     /// Names the instruction at `address` for an error message.
     pub(crate) fn describe(&self, address: u64) -> String {
-        let symbols = &self.0.elf.symbols;
+        let symbols = &self.parsed.elf.symbols;
         let function =
             symbols.iter().find(|symbol| symbol.is_function && symbol.range.contains(&address));
         let mnemonic =
@@ -135,17 +164,17 @@ impl CodeObject {
 
     /// One more than the highest vector register that any instruction names.
     pub(crate) fn vgpr_limit(&self) -> usize {
-        self.0.vgpr_limit
+        self.parsed.vgpr_limit
     }
 
     pub(crate) fn image_bytes(&self) -> usize {
-        self.0.elf.image.len()
+        self.parsed.elf.image.len()
     }
 
     /// The segments as they lie in device memory at `base`.
     pub(crate) fn image_at(&self, base: u64) -> Vec<u8> {
-        let mut image = self.0.elf.image.clone();
-        for &(place, target) in &self.0.elf.pointers {
+        let mut image = self.parsed.elf.image.clone();
+        for &(place, target) in &self.parsed.elf.pointers {
             image[place as usize..][..8].copy_from_slice(&base.wrapping_add(target).to_le_bytes());
         }
         image

@@ -72,8 +72,9 @@ impl Wave {
         let code = around.code;
         for _ in 0..budget {
             let instruction = code.instruction_at(self.pc).ok_or(Fault::NoInstruction(self.pc))?;
-            if let Some(register) = self.waits.conflict(instruction) {
-                return Err(Fault::NotWaitedFor(register));
+            while let Some(register) = self.waits.conflict(instruction) {
+                let left = self.waits.vector_count().checked_sub(1).filter(|_| code.interlocked);
+                self.wait_vector(left.ok_or(Fault::NotWaitedFor(register))?, around);
             }
             // Requests complete one by one, and other waves may run between them.
             let left = match instruction.op {
