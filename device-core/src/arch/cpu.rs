@@ -4,7 +4,7 @@
 use super::Slot;
 use bytemuck::Pod;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU64, fence};
+use core::sync::atomic::{AtomicU32, AtomicU64, fence};
 use volatile_register::WO;
 
 pub(super) const IS_GPU: bool = false;
@@ -179,17 +179,24 @@ pub unsafe fn store_slot_system(address: u64, slot: Slot) {
     }
 }
 
-#[inline(always)]
-pub unsafe fn store_record(address: u64, value: u32) {
-    // SAFETY: the contract of every access.
-    unsafe { (*global(address).cast::<WO<u32>>()).write(value) }
+/// Defines stores to doorbells. They are volatile, as a device needs. To Miri that is a race with a
+/// thread that plays the device, so there they are atomic, which is the same instruction.
+macro_rules! doorbells {
+    ($($name:ident($word:ty, $atomic:ty)),*) => {$(
+        #[inline(always)]
+        pub unsafe fn $name(address: u64, value: $word) {
+            // SAFETY: the contract of every access.
+            unsafe {
+                if cfg!(miri) {
+                    <$atomic>::from_ptr(global(address).cast()).store(value, Relaxed);
+                } else {
+                    (*global(address).cast::<WO<$word>>()).write(value);
+                }
+            }
+        }
+    )*};
 }
-
-#[inline(always)]
-pub unsafe fn store_register(address: u64, value: u64) {
-    // SAFETY: the contract of every access.
-    unsafe { (*global(address).cast::<WO<u64>>()).write(value) }
-}
+doorbells!(store_record(u32, AtomicU32), store_register(u64, AtomicU64));
 
 #[inline(always)]
 pub fn release_to_publisher() {
