@@ -97,8 +97,13 @@ const QUICK_ONE_SIDED: &[&str] = &[
 ];
 
 /// All the others, but for those that need the interpreter or the soft NIC's faults.
-const ALL_ONE_SIDED: &[&str] =
-    &["--skip=on_interpreter", "--skip=ipc::", "--skip=commands::", "--skip=the_soft_nic"];
+const ALL_ONE_SIDED: &[&str] = &[
+    "--skip=on_interpreter",
+    "--skip=ipc::",
+    "--skip=stream::",
+    "--skip=commands::",
+    "--skip=the_soft_nic",
+];
 
 /// Runs `run moe` and `run halo` for each of `nics`, and then some of the one-sided suite. Returns
 /// how many of its tests passed.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use wavebell::build::Source;
 use wavebell::job::{Job, Options};
 use wavebell::{Code, Config, Fabric, Family, Gpu, GpuKind, Result, Shape};
-use wavebell_test_support::{full, load_interpreter};
+use wavebell_test_support::{full, is_full, load_interpreter};
 
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -50,6 +50,10 @@ impl Setup {
     }
 }
 
+fn is_soft() -> bool {
+    std::env::var("WAVEBELL_TRANSPORT").ok().is_none_or(|name| name == "soft")
+}
+
 /// Each NIC under jitter, then peer memory alone, and then beside the queues.
 fn on(gpus: [&Gpu; 2]) -> Vec<Setup> {
     let paths = Family::ALL.iter().map(|&nic| (nic, false, 1));
@@ -58,14 +62,16 @@ fn on(gpus: [&Gpu; 2]) -> Vec<Setup> {
         let mut setup = Setup { gpu: gpus[number % 2].clone(), hosts, ..Setup::plain() };
         (setup.config.nic, setup.config.peer_memory) = (nic, peer_memory);
         // Only the soft NIC takes faults.
-        if std::env::var("WAVEBELL_TRANSPORT").ok().is_none_or(|name| name == "soft") {
+        if is_soft() {
             setup.config.faults.push(format!("jitter,seed={number}").parse().unwrap());
         }
         // The last wave is short, unless waves have one lane.
         (setup.blocks, setup.threads) = (2, (setup.gpu.wave_width() * 9).div_ceil(8));
         setup
     };
-    paths.enumerate().map(setup).collect()
+    // Connecting takes seconds in the guest, so by default a real transport gets two of them.
+    let wanted = |(number, _): &(usize, _)| is_soft() || is_full() || number % 3 == 1;
+    paths.enumerate().filter(wanted).map(setup).collect()
 }
 
 pub fn on_cpu() -> Vec<Setup> {
