@@ -1,5 +1,6 @@
 //! What can go wrong on the host.
 
+use crate::limits::machine::{advice, limit_behind};
 use crate::{Rank, job};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -34,7 +35,7 @@ pub enum Error {
         bad_input: bool,
     },
     /// The operating system refused a step.
-    #[error("cannot {step}: {source}")]
+    #[error("cannot {step}: {source}{}", advice(source))]
     #[non_exhaustive]
     Os {
         /// What was tried.
@@ -76,7 +77,7 @@ impl Error {
             Self::Setting { .. } | Self::Layout(_) => true,
             Self::File { bad_input, .. } => *bad_input,
             Self::Job(job::Error::Io { source, .. }) | Self::Os { source, .. } => {
-                crate::limits::machine::limit_behind(source).is_some()
+                limit_behind(source).is_some()
             }
             Self::Job(error) => error.is_usage(),
             _ => false,

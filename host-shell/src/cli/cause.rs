@@ -83,6 +83,8 @@ pub struct Cause {
     text: String,
     /// The failed launch that shows it, which may be another rank's.
     launch: Option<Value>,
+    /// Whether that rank says so itself, and so is alive.
+    pub admitted: bool,
 }
 
 impl Cause {
@@ -93,7 +95,7 @@ impl Cause {
 
     /// `text` is that of an error of the job.
     pub fn said(rank: u32, text: String) -> Self {
-        Self { rank, text, launch: None }
+        Self { rank, text, launch: None, admitted: false }
     }
 
     /// What an echo says of the peer.
@@ -160,7 +162,10 @@ impl Report {
                 Some(peer) => (Cause::of_echo(peer, &account), Some(*account)),
                 None => {
                     let Account { text, fields, .. } = *account;
-                    return Self::began(job, Cause { rank: me, text, launch: Some(fields) });
+                    return Self::began(
+                        job,
+                        Cause { launch: Some(fields), ..Cause::said(me, text) },
+                    );
                 }
             },
             Problem::Echo { rank, message } => (Cause::said(rank, message), None),
@@ -168,7 +173,7 @@ impl Report {
                 return Self::began(job, Cause::new(me, format_args!("failed: {why}")));
             }
             other => {
-                Cause::new(me, "refused its input").spread(job);
+                Self::began(job, Cause::new(me, "refused its input"));
                 return Self::Refused(other);
             }
         };
@@ -182,6 +187,7 @@ impl Report {
     }
 
     fn began(job: &Job, cause: Cause) -> Self {
+        let cause = Cause { admitted: true, ..cause };
         cause.spread(job);
         Self::Began(cause)
     }

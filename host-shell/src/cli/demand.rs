@@ -4,9 +4,10 @@ use super::problem::{Problem, Result};
 use wavebell::limits::machine;
 use wavebell::{Config, GpuKind};
 
-/// What a process takes before it has a queue or a buffer, with its threads' stacks.
-const PROCESS: u64 = 4 << 20;
-const ADDRESSES: u64 = 96 << 20;
+/// The memory that a process takes before it has a queue or a buffer.
+const PROCESS: u128 = 4 << 20;
+/// The addresses that it takes, with its threads' stacks.
+const ADDRESSES: u128 = 64 << 20;
 
 /// About how many bytes a program needs, besides its queues.
 #[derive(Clone, Copy)]
@@ -41,29 +42,23 @@ impl Demand {
         let [rings, records] = machine::queue_bytes(config, ranks, peers).map(u128::from);
         let buffers = if gpu == GpuKind::Cpu { self.buffers.into() } else { 0u128 };
         let (private, once) = (u128::from(self.private), u128::from(self.once));
-        let check = |queues: u128, data: u128, free: Option<u64>, what: &str, limit: &str| {
-            let Some(free) = free.filter(|&free| queues + data > free.into()) else {
-                return Ok(());
-            };
-            let flags = if data > queues { self.flags } else { "--queue-depth, --qps" };
-            let (needed, free) = ((queues + data) >> 20, free >> 20);
+        // The parts are for queues, for data, and for the processes themselves.
+        let check = |parts: [u128; 3], free: Option<u64>, what: &str, limit: &str| {
+            let needed: u128 = parts.iter().sum();
+            let Some(free) = free.filter(|&free| needed > free.into()) else { return Ok(()) };
+            let flags = if parts[1] > parts[0] { self.flags } else { "--queue-depth, --qps" };
+            let (needed, free) = (needed >> 20, free >> 20);
             Err(Problem::usage(format_args!(
                 "{flags}, --ranks: {what} about {needed} MiB, and {limit} {free} MiB"
             )))
         };
-        let (each, all) = (rings + records + u128::from(PROCESS), u128::from(here));
-        let data = all * (buffers + private) + once;
-        check(
-            all * each,
-            data,
-            machine::available_memory(),
-            "the job needs",
-            "this machine can give",
-        )?;
-        // The soft NIC maps its peers' queues and buffers too.
-        let mapped = u128::from(peers.saturating_add(1).min(here));
-        let (queues, data) = (mapped * rings + records, mapped * buffers + private + once);
-        let limit = "the address space (ulimit -v) is";
-        check(queues + u128::from(ADDRESSES), data, machine::address_space(), "a rank maps", limit)
+        let all = u128::from(here);
+        let taken = [all * (rings + records), all * (buffers + private) + once, all * PROCESS];
+        check(taken, machine::available_memory(), "the job needs", "this machine can give")?;
+        // The soft NIC maps its peers' queues and buffers, and peer memory their buffers again.
+        let ranks = u128::from(peers.saturating_add(1).min(here));
+        let views = ranks + u128::from(config.peer_memory) * (ranks - 1);
+        let mapped = [ranks * rings + records, views * buffers + private + once, ADDRESSES];
+        check(mapped, machine::address_space(), "a rank maps", "the address space (ulimit -v) is")
     }
 }

@@ -90,13 +90,6 @@ impl From<wavebell::Error> for Problem {
             (wavebell::Error::Kernel(failure), _) if failure.rank().is_some() => {
                 Self::Launch(Box::new(Account::from(&**failure)))
             }
-            (
-                wavebell::Error::Os { source, .. }
-                | wavebell::Error::Job(wavebell::job::Error::Io { source, .. }),
-                _,
-            ) if let Some(limit) = wavebell::limits::machine::limit_behind(source) => {
-                Self::usage(format_args!("{error}; the job needs more {limit}, or fewer --ranks"))
-            }
             _ if error.is_usage() => Self::usage(error),
             (_, Some(rank)) => Self::Echo { rank: rank.0, message: error.to_string() },
             (_, None) => Self::failed(error),

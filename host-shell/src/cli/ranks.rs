@@ -84,10 +84,11 @@ fn act(program: &dyn Program, job: &Arc<Job>, gpu: impl FnOnce(&Job) -> Result<G
     }
 }
 
-/// Under a launcher, one rank speaks for a failed job: the lowest but for the cause, which may be
-/// dead. The others stay a moment, since a launcher may end all ranks when the first one fails.
+/// Under a launcher, one rank speaks for a failed job: rank 0, unless others blame it, as it may
+/// be dead. The rest stay a moment, since a launcher may end all ranks when the first one fails.
 fn speak_for(job: &Job, as_json: bool) -> Result<ExitCode> {
-    let speaker = |cause: &Cause| Rank(u32::from(cause.rank == 0 && job.size() > 1));
+    let speaker =
+        |cause: &Cause| Rank((cause.rank == 0 && !cause.admitted && job.size() > 1).into());
     if let Some(cause) = Cause::known_to(job).filter(|cause| job.rank() == speaker(cause)) {
         return cause.tell(&[], as_json);
     }
@@ -241,7 +242,19 @@ fn ask_for_hardware_queues() {
     }
 }
 
+/// glibc reserves 64 MiB of addresses for each thread that allocates, while it can. Under a limit
+/// on those, that would leave a chance amount for the job.
+#[allow(unsafe_code)]
+fn spare_addresses() {
+    #[cfg(target_env = "gnu")]
+    if wavebell::limits::machine::address_space().is_some() {
+        // SAFETY: the command has not started a thread yet.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+}
+
 pub fn run(program: &dyn Program) -> Result<ExitCode> {
+    spare_addresses();
     let is_set = |name| std::env::var_os(name).is_some();
     if Job::launched() {
         if is_set(HAS_GUARDIAN) {

@@ -173,7 +173,9 @@ impl Fabric {
     /// [`Self::alloc`], with limits on what NICs may do with this rank's part.
     pub fn alloc_with(&mut self, len: u64, access: Access) -> Result<Buffer> {
         // Too large a request is too large for the machine too, and so is refused on every rank.
-        limits::check_memory(&self.job, "size", "buffers", len.min(MAX_BUFFER_BYTES))?;
+        let shared = self.regions.all().filter_map(|(_, memory)| memory.host());
+        let held = shared.filter(|memory| memory.allocated).map(|memory| memory.len() as u64).sum();
+        limits::check_more_memory(&self.job, "size", "buffers", len.min(MAX_BUFFER_BYTES), held)?;
         if len > MAX_BUFFER_BYTES {
             return Err(Error::setting(
                 "size",

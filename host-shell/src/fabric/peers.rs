@@ -112,6 +112,7 @@ impl PeerMemory {
         let parts = open.filter_map(|&rank| match offers.of(rank).map(gpu) {
             Ok(part) => Some(Ok((rank, part))),
             Err(_) if offers.of(rank).is_lent() => None,
+            Err(error) if error.is_usage() => Some(Err(error)),
             Err(error) => Some(Err(Error::Transport(format!(
                 "cannot map the memory of rank {rank}: {error}"
             )))),

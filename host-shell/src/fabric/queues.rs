@@ -4,6 +4,7 @@ use crate::gpu::{DeviceMemory, Gpu};
 use crate::transport::{QpId, QpParts, QueueParts, Transport};
 use crate::{Config, Family, Rank, Result, Status};
 use bytemuck::Zeroable;
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use wavebell_core::raw::{
@@ -11,6 +12,9 @@ use wavebell_core::raw::{
     mark_image, mark_words,
 };
 use wavebell_core::{Error, ErrorKind, Local, Refusal, Remote, WorkRing, with_nic};
+
+/// The most unconnected records that are copied to save a copy.
+const GAP: usize = 64;
 
 /// A record for each rank and index, whether connected or not.
 pub(super) struct Queues {
@@ -20,7 +24,8 @@ pub(super) struct Queues {
     alarm: DeviceMemory,
     /// Whether a queue pair had failed when the host last looked.
     troubled: AtomicBool,
-    count: usize,
+    /// The records that are worth a copy each: the connected ones, with short gaps between them.
+    runs: Vec<Range<usize>>,
     qps: usize,
     nic: Family,
     /// In ticks.
@@ -57,17 +62,18 @@ impl Queues {
         let words: usize =
             connected.map(|qp| padded_marks(qp.send.depth) + padded_marks(qp.receive.depth)).sum();
         let count = (ranks * config.qps) as usize;
-        let queues = Self {
+        let mut queues = Self {
             records: DeviceMemory::uninitialised(gpu, count * size_of::<QpRecord>())?,
             marks: DeviceMemory::uninitialised(gpu, 8 * words)?,
             alarm: DeviceMemory::new(gpu, &[0u64])?,
             troubled: AtomicBool::new(false),
-            count,
+            runs: Vec::new(),
             qps: config.qps as usize,
             nic: config.nic,
             timeout: (config.timeout.as_secs_f64() * gpu.clock_rate() as f64) as u64,
         };
-        let (mut records, mut marks) = (Vec::with_capacity(count), Vec::with_capacity(words));
+        let mut records: Vec<QpRecord> = Vec::with_capacity(count);
+        let mut marks = Vec::with_capacity(words);
         for id in ids {
             let mut record = QpRecord::zeroed();
             let nic = config.nic_of(id.index);
@@ -79,7 +85,13 @@ impl Queues {
             record.peer_sink = Remote::new(theirs.address, theirs.len, theirs.remote_key);
             let place = queues.marks.address() + 8 * marks.len() as u64;
             match transport.parts(id) {
-                Some(parts) => marks.extend(queues.connect(&mut record, &parts, place)),
+                Some(parts) => {
+                    marks.extend(queues.connect(&mut record, &parts, place));
+                    let near = queues.runs.pop_if(|run| records.len() - run.end <= GAP);
+                    queues
+                        .runs
+                        .push(near.map_or(records.len(), |run| run.start)..records.len() + 1);
+                }
                 None => disconnect(&mut record, ErrorKind::Refused(Refusal::NoSuchQp)),
             }
             records.push(record);
@@ -164,7 +176,11 @@ impl Queues {
 
     /// The records of the queue pairs that have rings, between launches.
     pub fn connected(&self) -> Result<Vec<QpRecord>> {
-        let mut records: Vec<QpRecord> = self.records.read(0, self.count)?;
+        let mut records: Vec<QpRecord> = Vec::new();
+        for run in &self.runs {
+            let offset = run.start * size_of::<QpRecord>();
+            records.append(&mut self.records.read(offset, run.len())?);
+        }
         records.retain(|record| record.send.layout.cq != 0);
         Ok(records)
     }

@@ -105,9 +105,9 @@ impl Fabric {
     /// Resets queue pairs, each given by its peer and index, and connects them again. They need
     /// not have failed.
     ///
-    /// Each peer makes the same call for its end; no other rank takes part. Whatever was outstanding
-    /// is dropped, and may have been carried out or not. Its buffers are the caller's again, and
-    /// its tickets mean nothing.
+    /// Each peer makes the same call for its end; no other rank takes part. Whatever was
+    /// outstanding is dropped, and may have been carried out or not. Its buffers are the caller's
+    /// again, and its tickets mean nothing.
     ///
     /// It waits for each peer as long as [`Job::timeout`](crate::job::Job::timeout). After an error
     /// the unfinished queue pairs count as failed, and another call goes on where this one ended.

@@ -196,6 +196,9 @@ impl Offer {
 
     fn open_file(&self) -> Result<Arc<SharedMemory>> {
         SharedMemory::open(self.file).map(Arc::new).map_err(|error| {
+            if crate::limits::machine::limit_behind(&error).is_some() {
+                return Error::os("map a peer's memory")(error);
+            }
             let fix = "all ranks must run as one user and see each other in /proc";
             Error::Transport(format!("{error}; {fix}"))
         })

@@ -32,7 +32,7 @@ pub enum Error {
     #[error("{0}")]
     Launcher(String),
     /// The system refused a step.
-    #[error("cannot {step}: {source}")]
+    #[error("cannot {step}: {source}{}", crate::limits::machine::advice(source))]
     #[non_exhaustive]
     Io {
         /// What was being done.

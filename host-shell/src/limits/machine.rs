@@ -13,9 +13,16 @@ fn field(path: &Path, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }
 
+/// How shared memory that is in use counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shared {
+    Used,
+    Free,
+}
+
 /// What the limits of this process's control groups leave, in either version of those. Cached
 /// files do not count as used, since they give way.
-fn left_by_groups(root: &Path) -> Option<u64> {
+fn left_by_groups(root: &Path, shared: Shared) -> Option<u64> {
     let groups = std::fs::read_to_string(root.join("proc/self/cgroup")).ok()?;
     let left = |line: &str| {
         let [_, controllers, group] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
@@ -31,6 +38,7 @@ fn left_by_groups(root: &Path) -> Option<u64> {
         let left = |level| {
             let folder = root.join("sys/fs/cgroup").join(mount).join(level);
             let most = field(&folder.join(limit), "")?;
+            let used = &used[..if shared == Shared::Used { 2 } else { 1 }];
             let used = used.iter().filter_map(|name| field(&folder.join("memory.stat"), name));
             Some(most.saturating_sub(used.sum()))
         };
@@ -41,8 +49,14 @@ fn left_by_groups(root: &Path) -> Option<u64> {
 
 /// How many more bytes this process's machine and its control groups can give.
 pub fn available_memory() -> Option<u64> {
-    let free = field(Path::new("/proc/meminfo"), "MemAvailable:").map(|kib| kib << 10);
-    free.into_iter().chain(left_by_groups(Path::new("/"))).min()
+    room(Shared::Used)
+}
+
+pub(super) fn room(shared: Shared) -> Option<u64> {
+    let kib = |name| field(Path::new("/proc/meminfo"), name);
+    let reclaimed = kib("Shmem:").filter(|_| shared == Shared::Free).unwrap_or(0);
+    let free = kib("MemAvailable:").map(|free| (free + reclaimed) << 10);
+    free.into_iter().chain(left_by_groups(Path::new("/"), shared)).min()
 }
 
 /// The most bytes that a process may map, if that is limited.
@@ -60,13 +74,18 @@ pub fn queue_bytes(config: &Config, ranks: u32, peers: u32) -> [u64; 2] {
 }
 
 /// The limit that a refusal of the system comes from, if it comes from one.
-pub fn limit_behind(error: &io::Error) -> Option<&'static str> {
+pub(crate) fn limit_behind(error: &io::Error) -> Option<&'static str> {
     match error.raw_os_error()? {
         libc::EMFILE | libc::ENFILE => Some("file descriptors (ulimit -n)"),
         libc::ENOMEM => Some("memory or address space (ulimit -v)"),
         libc::EAGAIN => Some("threads (ulimit -u) or address space (ulimit -v)"),
         _ => None,
     }
+}
+
+/// What to add to the text of such a refusal.
+pub(crate) fn advice(error: &io::Error) -> String {
+    limit_behind(error).map_or(String::new(), |limit| format!("; the job needs more {limit}"))
 }
 
 #[cfg(test)]
@@ -80,7 +99,7 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         }
-        left_by_groups(root.path())
+        left_by_groups(root.path(), Shared::Used)
     }
 
     #[test]

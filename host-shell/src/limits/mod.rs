@@ -5,6 +5,7 @@ pub mod machine;
 
 use crate::job::Job;
 use crate::{Error, Result};
+use machine::Shared;
 use std::time::Duration;
 
 /// The most queue pairs to one peer.
@@ -27,14 +28,32 @@ pub const MAX_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Refuses, on every rank, what the ranks of a machine cannot all have. Shared memory is only taken
 /// when it is touched, so the job would otherwise be killed halfway.
 pub(crate) fn check_memory(job: &Job, setting: &'static str, what: &str, bytes: u64) -> Result<()> {
-    let needed = if job.on_one_machine() { job.sum(bytes)? } else { job.host_sum(bytes)? };
-    let lacking = machine::available_memory().filter(|&available| needed > available);
+    check_more_memory(job, setting, what, bytes, 0)
+}
+
+/// [`check_memory`] for a rank that has `held` bytes of shared memory already. Those may not have
+/// been touched yet, so the sum must fit too, were no shared memory in use.
+pub(crate) fn check_more_memory(
+    job: &Job,
+    setting: &'static str,
+    what: &str,
+    bytes: u64,
+    held: u64,
+) -> Result<()> {
+    let sum = |term| if job.on_one_machine() { job.sum(term) } else { job.host_sum(term) };
+    let needs = [(sum(bytes)?, Shared::Used), (sum(bytes + held)?, Shared::Free)];
+    let lacks = |(needed, shared)| Some((needed, machine::room(shared).filter(|&it| needed > it)?));
+    let lacking = needs.into_iter().find_map(lacks);
     if job.sum(lacking.is_some().into())? == 0 {
         return Ok(());
     }
-    let free = lacking.map_or("less".into(), |free| format!("{} MiB", free >> 20));
-    Err(Error::setting(
-        setting,
-        format!("a machine's {what} need {} MiB, and {free} is free", needed >> 20),
-    ))
+    let problem =
+        lacking.map_or(format!("another machine cannot hold its {what}"), |(needed, free)| {
+            format!(
+                "this machine's {what} need {} MiB, and it can give {} MiB",
+                needed >> 20,
+                free >> 20
+            )
+        });
+    Err(Error::setting(setting, problem))
 }

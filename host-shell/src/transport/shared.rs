@@ -25,6 +25,8 @@ pub(crate) struct SharedMemory {
     /// Kept by the owner, for others to open, and by others if the memory is large.
     file: Option<File>,
     owned: bool,
+    /// Whether this process allocated it, so that touching it takes the machine's memory.
+    pub allocated: bool,
 }
 
 enum Pages {
@@ -67,6 +69,7 @@ impl SharedMemory {
                 len,
                 file: Some(file),
                 owned: true,
+                allocated: true,
             })
         };
         create().map_err(Error::os("allocate shared memory"))
@@ -80,7 +83,13 @@ impl SharedMemory {
         })?;
         match map.len() {
             0 => Err(refuse("it is empty".into())),
-            len => Ok(Self { pages: Pages::Mapped(map), len, file: Some(file), owned: true }),
+            len => Ok(Self {
+                pages: Pages::Mapped(map),
+                len,
+                file: Some(file),
+                owned: true,
+                allocated: false,
+            }),
         }
     }
 
@@ -89,7 +98,13 @@ impl SharedMemory {
     /// # Safety
     /// The bytes can be read and written for as long as the result is used.
     pub unsafe fn lent(start: *mut u8, len: usize) -> Self {
-        Self { pages: Pages::Lent(start.expose_provenance()), len, file: None, owned: true }
+        Self {
+            pages: Pages::Lent(start.expose_provenance()),
+            len,
+            file: None,
+            owned: true,
+            allocated: false,
+        }
     }
 
     pub fn is_file(&self) -> bool {
@@ -109,7 +124,13 @@ impl SharedMemory {
     pub fn open(locator: Locator) -> io::Result<Self> {
         let (file, len) = (locator.open()?, locator.len as usize);
         let pages = Pages::Mapped(MmapRaw::map_raw(&file)?);
-        Ok(Self { pages, len, file: (len > MAPPED_UP_TO).then_some(file), owned: false })
+        Ok(Self {
+            pages,
+            len,
+            file: (len > MAPPED_UP_TO).then_some(file),
+            owned: false,
+            allocated: false,
+        })
     }
 
     pub fn len(&self) -> usize {

@@ -11,6 +11,7 @@ use crate::cli::ranks::{Context, Program, watch};
 use clap::Args;
 use serde_json::json;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use wavebell::{Buffer, Fabric, Gpu, GpuKind, Rank, Shape};
@@ -111,6 +112,12 @@ impl Program for Arguments {
             return Err(Problem::usage("--chunk: must be at least 1"));
         }
         Input::open(self.input.as_deref(), ranks)?;
+        let identity = |path: &Option<PathBuf>| {
+            path.as_ref()?.metadata().ok().map(|file| (file.dev(), file.ino()))
+        };
+        if identity(&self.input).is_some_and(|input| identity(&self.job.trace) == Some(input)) {
+            return Err(Problem::usage("--trace: it is the input, which would be lost"));
+        }
         self.output.iter().try_for_each(|folder| Output::create(folder, Rank(0)).map(drop))
     }
 

@@ -61,8 +61,9 @@ impl Rings<'_> {
         let (depth, index) = (queue.cq_depth, queue.cq_depth.index(position));
         let mut bytes = vec![0; most.min(depth.0 - index) as usize * size];
         self.transport.read(queue.cq + u64::from(index) * size as u64, &mut bytes)?;
-        let decode = |(ahead, cqe): (u32, &CqeBytes)| with_nic!(self.nic, N => N::decode_at(cqe, depth, position.plus(ahead)));
-        Ok((0..).zip(bytes.chunks(size).filter_map(<[u8]>::last_chunk)).map(decode).collect())
+        let decode: fn(&CqeBytes, _, _) -> _ = with_nic!(self.nic, N => N::decode_at);
+        let cqes = (0..).zip(bytes.chunks(size).filter_map(<[u8]>::last_chunk));
+        Ok(cqes.map(|(ahead, cqe)| decode(cqe, depth, position.plus(ahead))).collect())
     }
 
     /// The first error among the CQEs that no kernel has consumed.

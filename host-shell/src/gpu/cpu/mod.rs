@@ -9,7 +9,7 @@ use crate::{Error, Result};
 use block::Block;
 use std::alloc::{self, Layout};
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -122,12 +122,17 @@ impl Sequence for Threads {
         let most = self.cpu.resident_blocks(&dispatch)?.min(INDEPENDENT_BLOCKS);
         let at_once = if shape.resident { shape.blocks } else { shape.blocks.min(most) };
         let waves = shape.threads.div_ceil(width);
-        let dispatch = Arc::new(dispatch);
+        // No wave runs unless all could be started.
+        let (dispatch, all_started) = (Arc::new(dispatch), Arc::new(OnceLock::<bool>::new()));
         for first in 0..at_once {
             let block = Arc::new(Block::new(waves));
             for wave in 0..waves {
                 let (dispatch, shared) = (Arc::clone(&dispatch), Arc::clone(&block));
+                let gate = Arc::clone(&all_started);
                 let run = move || {
+                    if !gate.wait() {
+                        return Ok(());
+                    }
                     let _leave = shared.leave_on_drop();
                     for number in (first..shape.blocks).step_by(at_once as usize) {
                         let place = wave::Place { block: number, wave, width, epoch };
@@ -139,12 +144,13 @@ impl Sequence for Threads {
                 match thread::Builder::new().name("wavebell-wave".into()).spawn(run) {
                     Ok(thread) => self.waves.push(thread),
                     Err(error) => {
-                        (wave..waves).for_each(|_| drop(block.leave_on_drop()));
+                        all_started.get_or_init(|| false);
                         return Err(Error::os("start a thread for a wave")(error));
                     }
                 }
             }
         }
+        all_started.get_or_init(|| true);
         Ok(())
     }
 

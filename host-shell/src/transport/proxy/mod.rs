@@ -167,12 +167,10 @@ impl Transport for Proxy {
     }
 
     fn renew(&self, qp: QpId) -> Result<QpNumber> {
-        // While the old end exists the new one cannot have its number, which stray packets may name.
+        // Made beside the old end, it cannot have that one's number, which stray packets may name.
         let new = HostQp::new(&self.site.cards[self.site.nic_of(qp)], self.depths);
         self.ask(move |engine| engine.remove(qp));
-        let number = new.as_ref().map_or(QpNumber(0), HostQp::number);
-        lock(&self.renewed).insert(qp, new?);
-        Ok(number)
+        Ok(lock(&self.renewed).entry(qp).insert_entry(new?).get().number())
     }
 
     fn rejoin(&self, qp: QpId, theirs: QpNumber) -> Result<()> {

@@ -236,6 +236,7 @@ impl Transport for SoftNic {
             let offer = offers.of(rank);
             let reach = || match offer.reach(memory.gpu()) {
                 Ok(target) => Ok(target.taking(turns.clone().filter(|_| !offer.is_file()))),
+                Err(error) if error.is_usage() => Err(error),
                 Err(error) => Err(Error::Transport(format!(
                     "the soft NIC cannot reach the memory of rank {rank}: {error}"
                 ))),

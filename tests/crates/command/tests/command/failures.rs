@@ -146,10 +146,13 @@ fn a_failed_job_has_a_trace_too() {
     let path = folder.path().join("a trace.json");
     let mut job = allgather("--ranks 3 --timeout 600 --fault status=REM_OP_ERR,rank=1 --trace");
     fail(job.arg(&path), 1);
-    let trace: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    let trace: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     let events = trace["traceEvents"].as_array().unwrap();
     assert_eq!(events.iter().filter(|event| event["cat"] == "summary").count(), 3);
     assert!(events.iter().any(|event| event["cat"] == "post" && event["pid"] == 2));
+    let mut over_its_input = allgather("--input");
+    fail(over_its_input.arg(&path).arg("--trace").arg(&path), 2);
+    assert!(fs::metadata(&path).unwrap().len() > 0);
     for unfit in [folder.path(), "/dev/null".as_ref(), &folder.path().join("no/such")] {
         assert!(fail(allgather("--trace").arg(unfit), 2).contains("--trace: cannot write"));
     }
@@ -190,6 +193,14 @@ fn under_a_launcher_one_rank_gives_the_cause() {
         );
         assert!(cause(&errors).starts_with("cause: rank 0 "), "{errors}");
     }
+}
+
+#[test]
+fn under_a_launcher_ranks_that_all_fail_at_once_give_one_cause() {
+    let job = allgather("--timeout 600 --fault status=REM_OP_ERR --fault status=REM_OP_ERR,rank=1");
+    let mut launch = command("launch -n 2 --");
+    let errors = fail(launch.arg(program()).args(job.get_args()), 1);
+    assert!(cause(&errors).contains("REM_OP_ERR"), "{errors}");
 }
 
 /// The live processes that have `folder` in their command line, with how many files they have open.

@@ -157,7 +157,7 @@ fn a_job_larger_than_any_machine_is_refused_before_a_rank_starts() {
 fn a_job_beyond_a_ulimit_is_refused_and_not_killed() {
     for (limit, values, job) in [
         ("-n", [16, 40, 56, 64, 1000], "moe --ranks 4"),
-        ("-v", [64 << 10, 128 << 10, 256 << 10, 512 << 10, 64 << 20], "moe --ranks 4 --tokens 512"),
+        ("-v", [64 << 10, 160 << 10, 200 << 10, 256 << 10, 64 << 20], "moe --ranks 4 --tokens 512"),
     ] {
         let statuses = values.map(|value| {
             let mut shell = Command::new("sh");

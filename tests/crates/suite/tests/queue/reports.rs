@@ -113,6 +113,23 @@ fn a_failed_receive_has_its_buffer_and_comes_before_the_echo_on_another_queue_pa
     });
 }
 
+/// The host copies only the records of its peers, which here lie far apart.
+#[test]
+fn failures_are_found_on_either_side_of_a_rank_that_is_no_peer() {
+    each_setup(|setup| {
+        let peers = Some(vec![Rank(0), Rank(2)]);
+        setup.with(|config| (config.qps, config.peers) = (70, peers)).run(3, |me| {
+            if me.rank == Rank(1) {
+                let qps = [(Rank(0), 69), (Rank(2), 0)];
+                let bad =
+                    |(peer, qp)| Step { qp, ..me.write(peer, 0, 8).at(wrong(me.source(0, 8))) };
+                me.play([qps.map(bad).into()]);
+                assert!(me.fabric.failures().unwrap().iter().map(Failure::qp).eq(qps.map(Some)));
+            }
+        });
+    });
+}
+
 #[test]
 fn a_timeout_has_its_wait_the_counters_and_the_oldest_request() {
     each_setup(|setup| {
