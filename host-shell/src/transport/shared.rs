@@ -167,6 +167,13 @@ impl SharedMemory {
         unsafe { AtomicU64::from_ptr(self.at(offset, 8).cast()) }
     }
 
+    pub fn words(&self, offset: usize, count: usize) -> &[AtomicU64] {
+        let first = self.at(offset, 8 * count).cast::<AtomicU64>();
+        assert!(first.is_aligned());
+        // SAFETY: as for `word`.
+        unsafe { std::slice::from_raw_parts(first, count) }
+    }
+
     pub fn half_word(&self, offset: usize) -> &AtomicU32 {
         assert!(self.is_aligned(offset, 4));
         // SAFETY: as for `word`.

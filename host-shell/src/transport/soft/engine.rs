@@ -145,14 +145,15 @@ impl Engine {
 
     /// Looks at `count` doorbells, from where the last look ended.
     fn glance(&mut self, count: usize) {
-        for _ in 0..count.min(self.senders.len()) {
-            let slot = self.next_glance;
-            self.next_glance = if slot + 1 == self.senders.len() { 0 } else { slot + 1 };
-            if !self.is_busy[slot]
-                && self.card.segment.send_doorbell(slot).load(Relaxed) != self.heard[slot]
-            {
-                self.wake(slot);
-            }
+        let mut left = count.min(self.senders.len());
+        while left > 0 {
+            let (first, end) = (self.next_glance, (self.next_glance + left).min(self.heard.len()));
+            let doorbells = &self.card.segment.send_doorbells()[first..end];
+            let mut pairs = doorbells.iter().zip(&self.heard[first..end]);
+            let rung = pairs.position(|(doorbell, &heard)| doorbell.load(Relaxed) != heard);
+            let next = rung.map_or(end, |ahead| first + ahead + 1);
+            rung.inspect(|ahead| self.wake(first + ahead));
+            (left, self.next_glance) = (left - (next - first), next % self.heard.len());
         }
         let breakages = self.card.segment.breakages().load(Acquire);
         if std::mem::replace(&mut self.breakages, breakages) != breakages {

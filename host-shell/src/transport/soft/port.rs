@@ -119,8 +119,8 @@ impl Segment {
         }
     }
 
-    pub fn send_doorbell(&self, slot: usize) -> &AtomicU64 {
-        self.memory.word(LINE + 8 * slot)
+    pub fn send_doorbells(&self) -> &[AtomicU64] {
+        self.memory.words(LINE, self.qps)
     }
 
     pub fn port(&self, plan: Plan, slot: usize) -> Port {
