@@ -17,8 +17,6 @@ const QUICK: &[&str] = &[
     "atomics_return_the_old_value",
     "masked_atomics_work_on_mlx5",
     "a_failure_has_its_request_from_the_ring",
-    "an_error_that_no_kernel_polled_for_is_reported",
-    "a_queue_pair_is_reconnected_by_its_two_ranks_alone",
     "a_kernel_goes_on_with_other_peers_during_a_reconnection",
 ];
 
