@@ -2,6 +2,7 @@
 
 use crate::memory::{Memory, Races};
 use crate::wire::{self, Ring, Wire};
+use crate::world::Model;
 use bytemuck::Zeroable;
 use std::mem::offset_of;
 use wavebell_core::raw::{
@@ -29,6 +30,8 @@ pub struct Queue {
     pub ring: Ring,
     pub capacity: u32,
     pub start: u64,
+    /// Whether the NIC looks at entries before their doorbell.
+    fetched_early: bool,
     /// The address of its [`Counters`].
     counters: u64,
     base: u64,
@@ -125,7 +128,7 @@ impl Queue {
             let head: [u64; 2] = bytemuck::cast(self.wire.stale_head(self.ring, position));
             for word in 0..self.wire.entry_size(self.ring.side) / 8 {
                 // A publisher looks at a first word, and an early fetch at a first slot.
-                let watched = N::FETCHES_EARLY && word < 2 || N::MOST_ENTRIES > 1 && word == 0;
+                let watched = self.fetched_early && word < 2 || N::MOST_ENTRIES > 1 && word == 0;
                 let races = if sends && watched { Races::Loads } else { Races::None };
                 let value = head.get(word).copied().unwrap_or(0);
                 memory.add(self.entry(position) + 8 * word as u64, value, races);
@@ -172,7 +175,8 @@ fn address<T>(record: &T) -> u64 {
 
 impl Pair {
     /// Without `receives`, the receive queue has only the word that a failure sets.
-    pub fn new<N: Nic>(memory: &mut Memory, depth: u32, start: u32, receives: bool) -> Self {
+    pub fn new<N: Nic>(memory: &mut Memory, model: &Model) -> Self {
+        let Model { depth, start, receives, habits, .. } = *model;
         let mut record = Box::new(QpRecord::zeroed());
         let at = address(&*record);
         let queue = |side, offset, base| Queue {
@@ -184,6 +188,7 @@ impl Pair {
                 _ => N::capacity(side, Depth(depth)),
             },
             start: start.into(),
+            fetched_early: habits.fetches_early,
             counters: at + (offset + offset_of!(QueueRecord, counters)) as u64,
             base,
         };

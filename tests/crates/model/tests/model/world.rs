@@ -193,7 +193,7 @@ impl Model {
     /// One execution. Returns whether a poster found the queue held.
     fn execute<K: Kernel<Args = ()>, N: Nic>(&self) -> bool {
         let mut memory = Memory::new(self.waves as usize + 1, self.stale_loads);
-        let pair = Pair::new::<N>(&mut memory, self.depth, self.start, self.receives);
+        let pair = Pair::new::<N>(&mut memory, self);
         let world = Rc::new(World {
             model: self.clone(),
             memory,
