@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 use wavebell_test_support::{
-    code, fail, is_full, json_lines, program, wavebell, wavebell_on_interpreter,
+    code, fail, full, is_full, json_lines, program, succeed, wavebell, wavebell_on_interpreter,
 };
 
 const FAULTS: [&str; 3] = ["status=REM_ACCESS_ERR", "stall", "kill"];
@@ -155,6 +155,21 @@ fn a_failed_job_has_a_trace_too() {
     assert!(fs::metadata(&path).unwrap().len() > 0);
     for unfit in [folder.path(), "/dev/null".as_ref(), &folder.path().join("no/such")] {
         assert!(fail(allgather("--trace").arg(unfit), 2).contains("--trace: cannot write"));
+    }
+}
+
+#[test]
+fn a_trace_of_gpu_code_builds_its_own_kernels() {
+    if !full() {
+        return;
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let job = "run allgather --gpu amd --transport soft --timeout 120 --trace";
+    succeed(wavebell_on_interpreter().args(job.split(' ')).arg(file.path()));
+    let trace: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    for category in ["post", "doorbell", "completion", "wait"] {
+        let mut events = trace["traceEvents"].as_array().unwrap().iter();
+        assert!(events.any(|event| event["cat"] == category && event["pid"] == 2), "{category}");
     }
 }
 
