@@ -64,14 +64,14 @@ fn a_killed_rank_is_named_by_every_survivor() {
 }
 
 #[test]
-fn a_stopped_rank_is_named_by_every_survivor_and_then_killed() {
+fn a_stopped_rank_is_named_by_every_survivor_and_then_ended() {
     let launch = program(6, 3)
         .args(["stop", "3"])
         .env("TEST_TIMEOUT_MS", "3000")
         .grace(Duration::from_secs(4));
     let outcome = launch.run().unwrap();
     assert_survivors_blame(&outcome, 3, "timed out");
-    assert_eq!(outcome.statuses()[3].signal(), Some(9));
+    assert_eq!(outcome.statuses()[3].signal(), Some(15));
     assert_eq!(outcome.exit_code(), 1);
 }
 
