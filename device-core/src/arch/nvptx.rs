@@ -185,6 +185,11 @@ stores! {
 /// `T` is one 32-bit word, or any number of 64-bit ones.
 #[inline(always)]
 pub unsafe fn constant<T: Pod>(address: u64) -> T {
+    if size_of::<T>() > 128 {
+        // SAFETY: the contract of every access. The loop below would not be unrolled, and so would
+        // leave the value in local memory.
+        return unsafe { super::global_ptr::<T>(address).read() };
+    }
     let mut value = T::zeroed();
     // SAFETY: the contract of every access. The memory never changes, so the loads are pure.
     unsafe {

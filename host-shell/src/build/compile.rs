@@ -4,7 +4,7 @@ use super::bitcode::Form;
 use super::package::Target;
 use super::project::Project;
 use super::toolchain::{self, Toolchain};
-use super::{Arch, bitcode, cache};
+use super::{Arch, bitcode, cache, finish};
 use crate::{Error, Result};
 use serde::Deserialize;
 use std::fs;
@@ -62,7 +62,7 @@ pub(super) fn compile(project: &Project, arch: &Arch, cache: &Path) -> Result<Co
     toolchain.check_knows(arch)?;
     let flags = flags(arch, &toolchain, cache)?;
     // Projects share one build of `core` for each GPU, and take turns in its folder.
-    let (target, _turn) = (cache.join("target"), cache::lock(&cache.join("target.lock"))?);
+    let (target, turn) = (cache.join("target"), cache::lock(&cache.join("target.lock"))?);
 
     let output = target.join(arch.triple()).join("release");
     let mut cargo = toolchain.cargo();
@@ -70,14 +70,16 @@ pub(super) fn compile(project: &Project, arch: &Arch, cache: &Path) -> Result<Co
     cargo.args(["-Zbuild-std=core", "-Zprofile-rustflags", "--target", arch.triple()]);
     cargo.arg("--manifest-path").arg(project.folder.join("Cargo.toml"));
     cargo.arg("--target-dir").arg(&target).args(["--package", &project.root]);
-    let product = if arch.is_amd() {
-        cargo.arg("--").args(project.is_library.then_some("-Clink-arg=--lto-emit-llvm"));
-        output.join(format!("{}.elf", project.root))
+    let product = |ending: &str| output.join(format!("{}{ending}", project.root));
+    let assembly = product(&format!("-{arch}.ptx"));
+    let linked = if arch.is_amd() { product(".elf") } else { assembly.with_extension("bc") };
+    cargo.arg("--");
+    if arch.is_amd() {
+        cargo.arg("-Clink-arg=--lto-emit-llvm");
     } else {
-        let assembly = output.join(format!("{}-{arch}.ptx", project.root));
-        cargo.arg("--").arg(format!("--emit=asm={}", assembly.display()));
-        assembly
-    };
+        cargo.arg(format!("--emit=asm={}", assembly.display()));
+        cargo.arg(format!("--emit=llvm-bc={}", linked.display()));
+    }
     let finished = cargo
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .stdin(Stdio::null())
@@ -92,6 +94,23 @@ pub(super) fn compile(project: &Project, arch: &Arch, cache: &Path) -> Result<Co
         let log = log.trim_end();
         return Err(Error::Build(format!("cargo could not build for {arch}:\n{log}{hint}")));
     }
-    let code = fs::read(&product).map_err(Error::file("read", &product))?;
-    Ok(Compiled { code, inputs: inputs(&finished.stdout, project) })
+    let read = |path: &Path| fs::read(path).map_err(Error::file("read", path));
+    let (bitcode, inputs) = (read(&linked)?, inputs(&finished.stdout, project));
+    let plain = if arch.is_amd() { Vec::new() } else { read(&assembly)? };
+    drop(turn);
+
+    // The last step is kept with the digest of its input, as cargo keeps the others.
+    let (kept, stamp) = (project.folder.join(format!("{arch}.last")), cache::digest([&bitcode]));
+    if let Some(code) =
+        read(&kept).ok().as_ref().and_then(|kept| kept.strip_prefix(stamp.as_bytes()))
+    {
+        return Ok(Compiled { code: code.into(), inputs });
+    }
+    let code = match (arch.is_amd(), project.is_library) {
+        (true, true) => finish::library(bitcode, &toolchain),
+        (true, false) => finish::code_object(bitcode, arch, &toolchain, &project.folder),
+        (false, _) => finish::ptx(&bitcode, plain, arch, &toolchain),
+    }?;
+    cache::write_if_changed(&kept, &[stamp.as_bytes(), &code].concat())?;
+    Ok(Compiled { code, inputs })
 }

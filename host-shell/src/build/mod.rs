@@ -10,6 +10,8 @@ mod cache;
 #[doc(hidden)]
 pub mod carried;
 mod compile;
+mod finish;
+mod llvm;
 mod package;
 mod project;
 mod script;

@@ -76,6 +76,12 @@ impl Arch {
         flags
     }
 
+    /// The rest of each flag that starts with `prefix`.
+    pub(super) fn flags_after(&self, prefix: &str) -> impl Iterator<Item = &'static str> {
+        let flags = SETTINGS.flags.get(self.triple()).into_iter().flatten();
+        flags.filter_map(move |flag| flag.strip_prefix(prefix))
+    }
+
     /// The LLVM IR to link in.
     pub(super) fn shim(&self) -> Option<String> {
         let text = |name| carried::text(&format!("linker/{name}"));

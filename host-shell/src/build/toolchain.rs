@@ -75,10 +75,19 @@ impl Toolchain {
         &self.version
     }
 
+    fn fact(&self, name: &str) -> &str {
+        self.version.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default()
+    }
+
     /// The major version of rustc's LLVM, whose linker must be able to read our bitcode.
     pub fn llvm_major(&self) -> &str {
-        let version = self.version.lines().find_map(|line| line.strip_prefix("LLVM version: "));
-        version.and_then(|version| version.split('.').next()).unwrap_or_default()
+        self.fact("LLVM version: ").split('.').next().unwrap_or_default()
+    }
+
+    /// The linker for AMD GPUs, where rustc looks for it: among its own tools, then on the path.
+    pub fn linker(&self) -> PathBuf {
+        let own = self.sysroot.join("lib/rustlib").join(self.fact("host: ")).join("bin/rust-lld");
+        if own.exists() { own } else { "rust-lld".into() }
     }
 
     /// LLVM only warns of a processor that it does not know, and builds for another.

@@ -1,0 +1,66 @@
+//! From a build's linked IR to the GPU's code, with the jumps threaded on the way.
+//!
+//! After a `?`, the way on and the way out first join, and then part again on the `Result`'s tag. At
+//! that join LLVM takes the payload that an error lacks to be that of the loop's last round, so every
+//! such payload stays in registers throughout the loop. Jump threading removes the join. LLVM skips
+//! it for GPUs, so here it runs with no target.
+//!
+//! It never copies an AMD ballot or barrier, which are `convergent`. It may copy those of NVIDIA,
+//! which name their lanes and meet wherever they are.
+
+use super::Arch;
+use super::llvm::Module;
+use super::toolchain::Toolchain;
+use crate::{Error, Result};
+use std::ffi::CStr;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+const TIDY: &CStr = c"function(instcombine<no-verify-fixpoint>,adce,simplifycfg)";
+
+/// None if this Rust has no LLVM library. Its code is then as right, and takes more registers.
+fn threaded(bitcode: &[u8], toolchain: &Toolchain) -> Result<Option<Module>> {
+    let module = Module::parse(bitcode, toolchain)?;
+    module.iter().try_for_each(|module| module.run(c"function(jump-threading)")).map(|()| module)
+}
+
+/// The bitcode of a library for AMD GPUs.
+pub(super) fn library(bitcode: Vec<u8>, toolchain: &Toolchain) -> Result<Vec<u8>> {
+    threaded(&bitcode, toolchain)?.map_or(Ok(bitcode), |module| module.bitcode())
+}
+
+/// An AMD GPU's code object, which is linked in `folder`.
+pub(super) fn code_object(
+    bitcode: Vec<u8>,
+    arch: &Arch,
+    toolchain: &Toolchain,
+    folder: &Path,
+) -> Result<Vec<u8>> {
+    let (input, output) = (folder.join("threaded.bc"), folder.join("linked.hsaco"));
+    fs::write(&input, library(bitcode, toolchain)?).map_err(Error::file("write", &input))?;
+    let linker = toolchain.linker();
+    let mut link = Command::new(&linker);
+    link.args(["-flavor", "gnu", "-shared", "-plugin-opt=O3"]).arg(&input).arg("-o").arg(&output);
+    link.arg(format!("-plugin-opt=mcpu={arch}"));
+    link.arg(format!("--lto-newpm-passes={}", TIDY.to_string_lossy()));
+    link.args(arch.flags_after("-Clink-arg=").filter(|flag| flag.starts_with("-plugin-opt=")));
+    let linked = link.output().map_err(Error::file("run", &linker))?;
+    if !linked.status.success() {
+        let log = String::from_utf8_lossy(&linked.stderr);
+        return Err(Error::Build(format!("cannot link for {arch}:\n{}", log.trim_end())));
+    }
+    fs::read(&output).map_err(Error::file("read", &output))
+}
+
+/// An NVIDIA GPU's PTX, of which rustc has made `plain`.
+pub(super) fn ptx(
+    bitcode: &[u8],
+    plain: Vec<u8>,
+    arch: &Arch,
+    toolchain: &Toolchain,
+) -> Result<Vec<u8>> {
+    let features = arch.flags_after("-Ctarget-feature=").collect::<Vec<_>>().join(",");
+    let module = threaded(bitcode, toolchain)?;
+    module.map_or(Ok(plain), |module| module.ptx(TIDY, &arch.to_string(), &features))
+}

@@ -1,0 +1,189 @@
+//! rustc's own LLVM, where that is a shared library, so that no other LLVM has to be installed.
+//!
+//! The signatures are those of the headers in `llvm-c/`.
+#![allow(unsafe_code)]
+
+use super::toolchain::Toolchain;
+use crate::{Error, Result};
+use libloading::Library;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::fs;
+use std::ptr::null_mut;
+use std::sync::Mutex;
+
+type Handle = *mut c_void;
+
+/// `call!(library, Name(argument as Type, ...) -> Type)` calls a function of LLVM. It is unsafe.
+macro_rules! call {
+    ($llvm:expr, $name:ident($($argument:tt as $type:ty),*) $(-> $result:ty)?) => {
+        $llvm
+            .get::<unsafe extern "C" fn($($type),*) $(-> $result)?>(stringify!($name).as_bytes())
+            .map_err(|error| Error::Build(format!("rustc's LLVM lacks a call: {error}")))?(
+            $($argument),*
+        )
+    };
+}
+
+/// A module of LLVM IR, in a context of its own.
+pub(super) struct Module {
+    llvm: &'static Library,
+    context: Handle,
+    module: Handle,
+}
+
+fn library(toolchain: &Toolchain) -> Option<&'static Library> {
+    let files = fs::read_dir(toolchain.sysroot.join("lib")).into_iter().flatten().flatten();
+    let mut named = files.filter(|file| file.file_name().to_string_lossy().starts_with("libLLVM"));
+    // SAFETY: it is the library that rustc itself runs on.
+    let library = named.find_map(|file| unsafe { Library::new(file.path()) }.ok())?;
+    // LLVM does not survive being unloaded.
+    Some(Box::leak(Box::new(library)))
+}
+
+fn c_text(text: &str) -> CString {
+    CString::new(text).unwrap_or_default()
+}
+
+impl Module {
+    /// Parses text or bitcode. It gives none if this Rust has no LLVM library.
+    pub fn parse(ir: &[u8], toolchain: &Toolchain) -> Result<Option<Self>> {
+        let Some(llvm) = library(toolchain) else { return Ok(None) };
+        let (start, len, name, mut message) = (ir.as_ptr(), ir.len(), c"ir".as_ptr(), null_mut());
+        // SAFETY: the calls are as declared. The parser takes the buffer, and the context owns the
+        // module.
+        unsafe {
+            let context = call!(llvm, LLVMContextCreate() -> Handle);
+            let mut this = Self { llvm, context, module: null_mut() };
+            let buffer = call!(llvm, LLVMCreateMemoryBufferWithMemoryRangeCopy(
+                start as *const u8, len as usize, name as *const c_char) -> Handle);
+            let (module, why) = (&raw mut this.module, &raw mut message);
+            let failed = call!(llvm, LLVMParseIRInContext(
+                context as Handle, buffer as Handle, module as *mut Handle, why as *mut Handle) -> c_int);
+            this.check(failed, message).map(|()| Some(this))
+        }
+    }
+
+    /// # Safety
+    /// `message` is LLVM's, and the caller's to dispose of.
+    unsafe fn take_message(&self, message: Handle) -> Result<String> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let text = CStr::from_ptr(message.cast()).to_string_lossy().into_owned();
+            call!(self.llvm, LLVMDisposeMessage(message as Handle));
+            Ok(text)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::take_message`], if the call has `failed`.
+    unsafe fn check(&self, failed: c_int, message: Handle) -> Result<()> {
+        if failed == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        let why = unsafe { self.take_message(message) }?;
+        Err(Error::Build(format!("LLVM refused our IR: {why}")))
+    }
+
+    /// # Safety
+    /// `buffer` is LLVM's, and the caller's to dispose of.
+    unsafe fn take_buffer(&self, buffer: Handle) -> Result<Vec<u8>> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let start = call!(self.llvm, LLVMGetBufferStart(buffer as Handle) -> *const u8);
+            let len = call!(self.llvm, LLVMGetBufferSize(buffer as Handle) -> usize);
+            let bytes = std::slice::from_raw_parts(start, len).to_vec();
+            call!(self.llvm, LLVMDisposeMemoryBuffer(buffer as Handle));
+            Ok(bytes)
+        }
+    }
+
+    pub fn text(&self) -> Result<String> {
+        let Self { llvm, module, .. } = *self;
+        // SAFETY: the call is as declared, and gives a new message.
+        unsafe {
+            self.take_message(call!(llvm, LLVMPrintModuleToString(module as Handle) -> Handle))
+        }
+    }
+
+    pub fn bitcode(&self) -> Result<Vec<u8>> {
+        let Self { llvm, module, .. } = *self;
+        // SAFETY: the call is as declared, and gives a new buffer.
+        unsafe {
+            self.take_buffer(
+                call!(llvm, LLVMWriteBitcodeToMemoryBuffer(module as Handle) -> Handle),
+            )
+        }
+    }
+
+    /// Runs `passes`, which then know nothing of the target but its data layout.
+    pub fn run(&self, passes: &CStr) -> Result<()> {
+        // SAFETY: LLVM takes no machine for an answer.
+        unsafe { self.run_for(null_mut(), passes) }
+    }
+
+    /// # Safety
+    /// `machine` is null, or a target machine for this module.
+    unsafe fn run_for(&self, machine: Handle, passes: &CStr) -> Result<()> {
+        let (&Self { llvm, module, .. }, text) = (self, passes.as_ptr());
+        // SAFETY: the calls are as declared, and each object is disposed of after its last use.
+        unsafe {
+            let options = call!(llvm, LLVMCreatePassBuilderOptions() -> Handle);
+            let error = call!(llvm, LLVMRunPasses(
+                module as Handle, text as *const c_char, machine as Handle, options as Handle) -> Handle);
+            call!(llvm, LLVMDisposePassBuilderOptions(options as Handle));
+            if error.is_null() {
+                return Ok(());
+            }
+            call!(llvm, LLVMConsumeError(error as Handle));
+        }
+        Err(Error::Build(format!("rustc's LLVM does not know the passes {passes:?}")))
+    }
+
+    /// Runs `passes`, and compiles the module for an NVIDIA GPU. LLVM ends the process at code that
+    /// it cannot compile, so rustc must have compiled the same before.
+    pub fn ptx(&self, passes: &CStr, gpu: &str, features: &str) -> Result<Vec<u8>> {
+        const MOST_OPTIMISED: c_int = 3;
+        /// The default relocations, the default code model, and assembly.
+        const FIRST: c_int = 0;
+        static REGISTRY: Mutex<()> = Mutex::new(());
+        let (&Self { llvm, module, .. }, gpu, features) = (self, c_text(gpu), c_text(features));
+        let (triple, gpu, features) =
+            (c"nvptx64-nvidia-cuda".as_ptr(), gpu.as_ptr(), features.as_ptr());
+        let (mut target, mut buffer, mut message) = (null_mut(), null_mut(), null_mut());
+        let (found, written, why) = (&raw mut target, &raw mut buffer, &raw mut message);
+        let _alone = crate::sync::lock(&REGISTRY);
+        // SAFETY: the calls are as declared, each object is disposed of after its last use, and no
+        // other thread is using the registry of targets.
+        unsafe {
+            call!(llvm, LLVMInitializeNVPTXTargetInfo());
+            call!(llvm, LLVMInitializeNVPTXTarget());
+            call!(llvm, LLVMInitializeNVPTXTargetMC());
+            call!(llvm, LLVMInitializeNVPTXAsmPrinter());
+            let failed = call!(llvm, LLVMGetTargetFromTriple(
+                triple as *const c_char, found as *mut Handle, why as *mut Handle) -> c_int);
+            self.check(failed, message)?;
+            let machine = call!(llvm, LLVMCreateTargetMachine(
+                target as Handle, triple as *const c_char, gpu as *const c_char, features as *const c_char,
+                MOST_OPTIMISED as c_int, FIRST as c_int, FIRST as c_int) -> Handle);
+            let emitted = self.run_for(machine, passes).and_then(|()| {
+                let failed = call!(llvm, LLVMTargetMachineEmitToMemoryBuffer(
+                    machine as Handle, module as Handle, FIRST as c_int, why as *mut Handle,
+                    written as *mut Handle) -> c_int);
+                self.check(failed, *why)
+            });
+            call!(llvm, LLVMDisposeTargetMachine(machine as Handle));
+            emitted.and_then(|()| self.take_buffer(buffer))
+        }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        let Self { llvm, context, .. } = *self;
+        // SAFETY: the call is as declared, and nothing of the context is used again.
+        let dispose =
+            || unsafe { Result::<()>::Ok(call!(llvm, LLVMContextDispose(context as Handle))) };
+        let _ = dispose();
+    }
+}
