@@ -2,6 +2,7 @@
 
 use crate::built;
 use wavebell_core::Family;
+use wavebell_counts::Listing;
 use wavebell_gfx942::toolchain::Toolchain;
 
 const AMD: [&str; 5] = ["gfx942", "gfx950", "gfx90a", "gfx1100", "gfx1201"];
@@ -72,6 +73,17 @@ fn slots_are_stored_whole_and_without_branches_on_nvidia() {
             words().filter(leaves).collect(),
             stores,
         );
+    }
+}
+
+/// These have a `?` in every loop, and spill by the hundred unless the build threads their jumps.
+#[test]
+fn kernels_that_handle_errors_in_loops_stay_in_registers() {
+    for family in Family::ALL {
+        for kernel in ["allgather", "bench_all_reduce", "layout_transfer"] {
+            let listing = Listing::of(crate::shipped(), &format!("{kernel}_{family}"));
+            assert_eq!(listing.scratch_bytes, 0, "{kernel} on {family}: {listing:?}");
+        }
     }
 }
 
