@@ -12,17 +12,23 @@ use super::Arch;
 use super::llvm::Module;
 use super::toolchain::Toolchain;
 use crate::{Error, Result};
-use std::ffi::CStr;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-const TIDY: &CStr = c"function(instcombine<no-verify-fixpoint>,adce,simplifycfg)";
+/// Threading costs a wave a few instructions for each new way out. It pays from about this many
+/// stale values on.
+const STALE_VALUES: usize = 16;
+
+fn has_stale_values(function: &str) -> bool {
+    let is_stale = |line: &&str| line.contains(" = phi ") && line.contains("[ undef,");
+    function.lines().filter(is_stale).count() >= STALE_VALUES
+}
 
 /// None if this Rust has no LLVM library. Its code is then as right, and takes more registers.
 fn threaded(bitcode: &[u8], toolchain: &Toolchain) -> Result<Option<Module>> {
-    let module = Module::parse(bitcode, toolchain)?;
-    module.iter().try_for_each(|module| module.run(c"function(jump-threading)")).map(|()| module)
+    let Some(module) = Module::parse(bitcode, toolchain)? else { return Ok(None) };
+    module.run(c"jump-threading,instsimplify,adce", has_stale_values).map(|()| Some(module))
 }
 
 /// The bitcode of a library for AMD GPUs.
@@ -43,7 +49,8 @@ pub(super) fn code_object(
     let mut link = Command::new(&linker);
     link.args(["-flavor", "gnu", "-shared", "-plugin-opt=O3"]).arg(&input).arg("-o").arg(&output);
     link.arg(format!("-plugin-opt=mcpu={arch}"));
-    link.arg(format!("--lto-newpm-passes={}", TIDY.to_string_lossy()));
+    // The first link has optimised it.
+    link.arg("--lto-newpm-passes=verify");
     link.args(arch.flags_after("-Clink-arg=").filter(|flag| flag.starts_with("-plugin-opt=")));
     let linked = link.output().map_err(Error::file("run", &linker))?;
     if !linked.status.success() {
@@ -62,5 +69,5 @@ pub(super) fn ptx(
 ) -> Result<Vec<u8>> {
     let features = arch.flags_after("-Ctarget-feature=").collect::<Vec<_>>().join(",");
     let module = threaded(bitcode, toolchain)?;
-    module.map_or(Ok(plain), |module| module.ptx(TIDY, &arch.to_string(), &features))
+    module.map_or(Ok(plain), |module| module.ptx(&arch.to_string(), &features))
 }

@@ -116,33 +116,36 @@ impl Module {
         }
     }
 
-    /// Runs `passes`, which then know nothing of the target but its data layout.
-    pub fn run(&self, passes: &CStr) -> Result<()> {
-        // SAFETY: LLVM takes no machine for an answer.
-        unsafe { self.run_for(null_mut(), passes) }
-    }
-
-    /// # Safety
-    /// `machine` is null, or a target machine for this module.
-    unsafe fn run_for(&self, machine: Handle, passes: &CStr) -> Result<()> {
-        let (&Self { llvm, module, .. }, text) = (self, passes.as_ptr());
-        // SAFETY: the calls are as declared, and each object is disposed of after its last use.
+    /// Runs `passes` on each function whose text `is_chosen`. They know nothing of the target but its
+    /// data layout.
+    pub fn run(&self, passes: &CStr, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+        let (&Self { llvm, module, .. }, names, machine) = (self, passes.as_ptr(), null_mut());
+        // SAFETY: the calls are as declared, LLVM takes null for no machine, and each object is
+        // disposed of after its last use.
         unsafe {
-            let options = call!(llvm, LLVMCreatePassBuilderOptions() -> Handle);
-            let error = call!(llvm, LLVMRunPasses(
-                module as Handle, text as *const c_char, machine as Handle, options as Handle) -> Handle);
-            call!(llvm, LLVMDisposePassBuilderOptions(options as Handle));
-            if error.is_null() {
-                return Ok(());
+            let mut function = call!(llvm, LLVMGetFirstFunction(module as Handle) -> Handle);
+            while !function.is_null() {
+                let text = call!(llvm, LLVMPrintValueToString(function as Handle) -> Handle);
+                if is_chosen(&self.take_message(text)?) {
+                    let options = call!(llvm, LLVMCreatePassBuilderOptions() -> Handle);
+                    let error = call!(llvm, LLVMRunPassesOnFunction(
+                        function as Handle, names as *const c_char, machine as Handle,
+                        options as Handle) -> Handle);
+                    call!(llvm, LLVMDisposePassBuilderOptions(options as Handle));
+                    if !error.is_null() {
+                        call!(llvm, LLVMConsumeError(error as Handle));
+                        return Err(Error::Build(format!("rustc's LLVM cannot run {passes:?}")));
+                    }
+                }
+                function = call!(llvm, LLVMGetNextFunction(function as Handle) -> Handle);
             }
-            call!(llvm, LLVMConsumeError(error as Handle));
         }
-        Err(Error::Build(format!("rustc's LLVM does not know the passes {passes:?}")))
+        Ok(())
     }
 
-    /// Runs `passes`, and compiles the module for an NVIDIA GPU. LLVM ends the process at code that
-    /// it cannot compile, so rustc must have compiled the same before.
-    pub fn ptx(&self, passes: &CStr, gpu: &str, features: &str) -> Result<Vec<u8>> {
+    /// Compiles the module for an NVIDIA GPU. LLVM ends the process at code that it cannot compile,
+    /// so rustc must have compiled the same before.
+    pub fn ptx(&self, gpu: &str, features: &str) -> Result<Vec<u8>> {
         const MOST_OPTIMISED: c_int = 3;
         /// The default relocations, the default code model, and assembly.
         const FIRST: c_int = 0;
@@ -162,18 +165,15 @@ impl Module {
             call!(llvm, LLVMInitializeNVPTXAsmPrinter());
             let failed = call!(llvm, LLVMGetTargetFromTriple(
                 triple as *const c_char, found as *mut Handle, why as *mut Handle) -> c_int);
-            self.check(failed, message)?;
+            self.check(failed, *why)?;
             let machine = call!(llvm, LLVMCreateTargetMachine(
                 target as Handle, triple as *const c_char, gpu as *const c_char, features as *const c_char,
                 MOST_OPTIMISED as c_int, FIRST as c_int, FIRST as c_int) -> Handle);
-            let emitted = self.run_for(machine, passes).and_then(|()| {
-                let failed = call!(llvm, LLVMTargetMachineEmitToMemoryBuffer(
-                    machine as Handle, module as Handle, FIRST as c_int, why as *mut Handle,
-                    written as *mut Handle) -> c_int);
-                self.check(failed, *why)
-            });
+            let failed = call!(llvm, LLVMTargetMachineEmitToMemoryBuffer(
+                machine as Handle, module as Handle, FIRST as c_int, why as *mut Handle,
+                written as *mut Handle) -> c_int);
             call!(llvm, LLVMDisposeTargetMachine(machine as Handle));
-            emitted.and_then(|()| self.take_buffer(buffer))
+            self.check(failed, *why).and_then(|()| self.take_buffer(*written))
         }
     }
 }
@@ -181,9 +181,11 @@ impl Module {
 impl Drop for Module {
     fn drop(&mut self) {
         let Self { llvm, context, .. } = *self;
-        // SAFETY: the call is as declared, and nothing of the context is used again.
-        let dispose =
-            || unsafe { Result::<()>::Ok(call!(llvm, LLVMContextDispose(context as Handle))) };
+        let dispose = || {
+            // SAFETY: the call is as declared, and nothing of the context is used again.
+            unsafe { call!(llvm, LLVMContextDispose(context as Handle)) };
+            Result::<()>::Ok(())
+        };
         let _ = dispose();
     }
 }
