@@ -6,6 +6,7 @@ use crate::job::{JOBS, wavebell_job};
 use crate::registry::{Registry, lock, take_turn};
 use crate::settings::{self, wavebell_settings};
 use std::cell::UnsafeCell;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use wavebell::{Code, Fabric, Gpu, GpuKind, Loan};
 use wavebell_c_device::types::*;
@@ -58,20 +59,17 @@ pub(crate) fn on_fabric(
 
 /// The fabrics on a GPU share it, so that none frees memory while another's kernels run.
 fn open(gpu: wavebell_gpu, ordinal: u32) -> Result<Arc<Gpu>> {
-    static OPEN: Mutex<Vec<((GpuKind, u32), Weak<Gpu>)>> = Mutex::new(Vec::new());
+    static OPEN: Mutex<BTreeMap<(wavebell_gpu, u32), Weak<Gpu>>> = Mutex::new(BTreeMap::new());
     let kind = match gpu {
         WAVEBELL_AMD => GpuKind::Amd,
         WAVEBELL_NVIDIA => GpuKind::Nvidia,
         _ => return Err(Problem::refused("the GPU is neither WAVEBELL_AMD nor WAVEBELL_NVIDIA")),
     };
     let mut open = lock(&OPEN);
-    open.retain(|(_, gpu)| gpu.strong_count() > 0);
-    let mut same = open.iter().filter(|(name, _)| *name == (kind, ordinal));
-    if let Some(gpu) = same.find_map(|(_, gpu)| gpu.upgrade()) {
-        return Ok(gpu);
-    }
-    let gpu = Arc::new(Gpu::open(kind, ordinal, &Code::None)?);
-    open.push(((kind, ordinal), Arc::downgrade(&gpu)));
+    let known = open.entry((gpu, ordinal)).or_default();
+    let gpu =
+        known.upgrade().map_or_else(|| Gpu::open(kind, ordinal, &Code::None).map(Arc::new), Ok)?;
+    *known = Arc::downgrade(&gpu);
     Ok(gpu)
 }
 

@@ -100,7 +100,8 @@ pub unsafe extern "C" fn wavebell_alloc(
 }
 
 /// Makes the caller's `len` bytes at the device pointer `start` symmetric. They keep their contents,
-/// and must stay allocated until wavebell_free or wavebell_close.
+/// and must stay allocated until wavebell_free or wavebell_close succeeds, or else until every rank
+/// has closed its fabric.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wavebell_register(
     fabric: *mut wavebell_fabric,

@@ -1,6 +1,6 @@
 //! The CUDA example, linked by nvcc with the PTX.
 
-use crate::{build, example, greet, has};
+use crate::{build, example, greet, has, source};
 use std::process::Command;
 use wavebell::GpuKind;
 use wavebell_test_support::{built, full, skip, succeed};
@@ -17,8 +17,11 @@ fn the_example_links_and_runs_where_there_is_a_gpu() {
         nvcc
     };
     succeed(nvcc().args(["-c", "wavebell-sm_90.ptx", "-o", "wavebell.o"]));
+    // The linker holds each call against its definition, so it gets a use of them all.
+    succeed(nvcc().args(["-I.", "-c", "-o", "calls.o", "-x", "cu"]).arg(source("calls.hip")));
     let mut link = nvcc();
-    link.args(["-I.", "wavebell.o", "-o", "program", "-lwavebell_c"]).arg(example("cuda.cu"));
+    link.args(["-I.", "wavebell.o", "calls.o", "-o", "program", "-lwavebell_c"])
+        .arg(example("cuda.cu"));
     succeed(link.arg("-L").arg(built()).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(built()));
     match GpuKind::Nvidia.count() {
         Ok(1..) => greet(2, &folder.path().join("program"), &["transport=soft", "timeout=60"]),

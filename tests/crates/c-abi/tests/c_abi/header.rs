@@ -10,11 +10,13 @@ fn source(path: &str) -> String {
 
 /// The declarations of some Rust source, with `prefix` before each function.
 fn declarations(source: &str, prefix: Option<&str>) -> String {
-    let mut config = cbindgen::Config::default();
-    config.language = cbindgen::Language::C;
-    config.style = cbindgen::Style::Type;
-    config.no_includes = true;
-    config.documentation_style = cbindgen::DocumentationStyle::C99;
+    let mut config = cbindgen::Config {
+        language: cbindgen::Language::C,
+        style: cbindgen::Style::Type,
+        no_includes: true,
+        documentation_style: cbindgen::DocumentationStyle::C99,
+        ..Default::default()
+    };
     config.function.prefix = prefix.map(String::from);
     // Otherwise a type is left out unless a function of the same source takes it.
     let words = source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');

@@ -1,6 +1,6 @@
 //! HIP kernels that clang compiles and links with the bitcode, on the interpreter.
 
-use crate::{build, example, greet, has, header};
+use crate::{build, example, greet, has, header, source};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,6 +8,8 @@ use tempfile::TempDir;
 use wavebell_gfx942::toolchain::{Toolchain, headers_or_skip};
 use wavebell_test_support::{built, full, stand_in, succeed};
 
+/// A compiler, with its flags.
+const CLANG: &[&str] = &[Toolchain::CLANG];
 const BITCODE: &str = "wavebell-gfx942.bc";
 const FOR_GFX942: [&str; 3] = ["--offload-arch=gfx942", "-O2", "-nogpulib"];
 const DEVICE_ONLY: [&str; 3] =
@@ -19,10 +21,6 @@ const WITHOUT_ROCM: [&str; 2] = ["-nogpuinc", "-D__global__=__attribute__((globa
 struct Bench {
     folder: TempDir,
     hip_headers: PathBuf,
-}
-
-fn source(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("sources").join(name)
 }
 
 impl Bench {
@@ -48,15 +46,16 @@ impl Bench {
         fs::read_to_string(self.folder.path().join(name)).unwrap()
     }
 
-    fn hip(&self, clang: &str) -> Command {
-        let mut clang = self.command(clang);
-        clang.args(["-x", "hip", "-I.", "-Wall", "-Werror"]);
-        clang.args(FOR_GFX942).args(WITHOUT_ROCM);
-        clang
+    fn hip(&self, clang: &[&str]) -> Command {
+        let mut command = self.command(clang[0]);
+        command.args(&clang[1..]);
+        command.args(["-x", "hip", "-I.", "-Wall", "-Werror"]);
+        command.args(FOR_GFX942).args(WITHOUT_ROCM);
+        command
     }
 
     /// Writes `kernels.hsaco`.
-    fn kernels(&self, clang: &str, source: &Path) {
+    fn kernels(&self, clang: &[&str], source: &Path) {
         let mut clang = self.hip(clang);
         clang.args(DEVICE_ONLY);
         succeed(clang.args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang", BITCODE]).arg(source));
@@ -85,7 +84,7 @@ impl Bench {
         self.folder.path().join("program")
     }
 
-    fn run_example(&self, clang: &str, settings: &[&str]) {
+    fn run_example(&self, clang: &[&str], settings: &[&str]) {
         self.kernels(clang, &example("kernel.cu"));
         let program = self.program(&example("hip.c"));
         for setting in settings {
@@ -93,7 +92,7 @@ impl Bench {
         }
     }
 
-    fn run_every_call(&self, clang: &str, settings: &[[&str; 2]]) {
+    fn run_every_call(&self, clang: &[&str], settings: &[[&str; 2]]) {
         self.kernels(clang, &source("calls.hip"));
         let program = self.program(&source("calls.cpp"));
         for settings in settings {
@@ -106,13 +105,13 @@ impl Bench {
 #[test]
 fn the_example_completes_a_put_with_signal() {
     let Some(bench) = Bench::mlx5() else { return };
-    bench.run_example(Toolchain::CLANG, &["nic=mlx5", "fault=jitter,seed=5"]);
+    bench.run_example(CLANG, &["nic=mlx5", "fault=jitter,seed=5"]);
 }
 
 #[test]
 fn the_linker_takes_the_bitcode_for_relocatable_device_code() {
     let Some(bench) = Bench::mlx5() else { return };
-    let mut compile = bench.hip(Toolchain::CLANG);
+    let mut compile = bench.hip(CLANG);
     compile.args(["-fgpu-rdc", "-c", "-include"]).args([source("launch.h"), example("kernel.cu")]);
     succeed(&mut compile);
     let mut link = bench.command(Toolchain::CLANG);
@@ -130,7 +129,7 @@ fn the_linker_takes_the_bitcode_for_relocatable_device_code() {
 #[test]
 fn misuse_gets_a_status_and_a_text() {
     let Some(bench) = Bench::mlx5() else { return };
-    bench.kernels(Toolchain::CLANG, &source("guards.hip"));
+    bench.kernels(CLANG, &source("guards.hip"));
     succeed(bench.command(bench.program(&source("guards.cpp"))).arg("kernels.hsaco"));
 }
 
@@ -162,7 +161,7 @@ fn every_call_works_on_the_family_that_the_fabric_has() {
         ["nic=ionic", jitter],
         ["nic=mlx5", "peer-memory=true"],
     ];
-    bench.run_every_call(Toolchain::CLANG, &settings);
+    bench.run_every_call(CLANG, &settings);
 
     // The names of inlined functions stay in the metadata.
     let families = |bench: &Bench| {
@@ -175,12 +174,13 @@ fn every_call_works_on_the_family_that_the_fabric_has() {
 
 #[test]
 fn clang_19_takes_the_text() {
-    const CLANG: &str = "clang-19";
-    let Some(bench) = (full() && has(CLANG)).then(Bench::mlx5).flatten() else { return };
-    let mut assemble = bench.command(CLANG);
+    let Some(bench) = (full() && has("clang-19")).then(Bench::mlx5).flatten() else { return };
+    let mut assemble = bench.command("clang-19");
     assemble.args(["--target=amdgcn-amd-amdhsa", "-mcpu=gfx942", "-nogpulib", "-c", "-emit-llvm"]);
     succeed(assemble.args(["wavebell-gfx942.ll", "-o", BITCODE]));
-    bench.run_example(CLANG, &["fault=jitter,seed=19"]);
+    // Its code for the collectives goes wrong where it spills vector registers.
+    let clang = ["clang-19", "--gpu-max-threads-per-block=256"];
+    bench.run_every_call(&clang, &[["nic=mlx5", "fault=jitter,seed=19"]]);
 }
 
 #[test]
@@ -188,5 +188,5 @@ fn the_command_builds_the_shared_library_from_the_source_that_it_carries() {
     let options = ["--nic", "mlx5", "--c-host"];
     let Some(bench) = full().then(|| Bench::new(&options)).flatten() else { return };
     assert!(bench.folder.path().join("libwavebell_c.so").is_file());
-    bench.run_example(Toolchain::CLANG, &["nic=mlx5"]);
+    bench.run_example(CLANG, &["nic=mlx5"]);
 }

@@ -1,6 +1,7 @@
 //! The C ABI: its header and libraries, and C, HIP and CUDA programs on them.
 
 mod cuda;
+mod handle;
 mod header;
 mod hip;
 mod own_launcher;
@@ -18,6 +19,10 @@ fn build(arguments: &[&str]) -> tempfile::TempDir {
 
 fn example(name: &str) -> PathBuf {
     root().join("c-abi/examples").join(name)
+}
+
+fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("sources").join(name)
 }
 
 /// Whether `tool` is installed. If not, it says that the test was skipped.
