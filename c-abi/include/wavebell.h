@@ -1,4 +1,5 @@
-// wavebell's C ABI. wavebell.h is generated from c-abi/frame.h and the Rust source.
+// wavebell's C ABI. wavebell.h is generated from c-abi/frame.h and the Rust source, by
+// `WAVEBELL_WRITE_HEADER=1 cargo test --package wavebell-c-tests header`.
 //
 // No call ends the process or traps. A pointer for a result is left alone if the call fails.
 #ifndef WAVEBELL_H
@@ -239,7 +240,8 @@ typedef struct {
 wavebell_status wavebell_alloc(wavebell_fabric *fabric, uint64_t len, wavebell_addr *at);
 
 // Makes the caller's `len` bytes at the device pointer `start` symmetric. They keep their contents,
-// and must stay allocated until wavebell_free or wavebell_close.
+// and must stay allocated until wavebell_free or wavebell_close succeeds, or else until every rank
+// has closed its fabric.
 wavebell_status wavebell_register(wavebell_fabric *fabric,
                                   void *start,
                                   uint64_t len,
