@@ -1,6 +1,8 @@
 //! Two entry points for one kernel: for mlx5 alone, and for the family that the fabric has.
 #![no_std]
 #![feature(abi_gpu_kernel)]
+// A handle is a transparent `u64`, and a reference is a pointer.
+#![allow(improper_gpu_kernel_arg)]
 
 use amdgpu_device_libs::prelude::workitem_id_x;
 use wavebell_core::{Compare, Handle, Mlx5, Net, Nic, Rank, Result, Scope, Signal, Sym, with_net};
