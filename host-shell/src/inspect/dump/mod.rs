@@ -283,6 +283,8 @@ mod tests {
         let row = "3132 3334 2061 6263 6420 3536 3738 2020  1234 abcd 5678";
         let text = format!("00000000: {row}\n00000010: {row}");
         assert_eq!(read(&text), [Ok(b"1234 abcd 5678  ".repeat(2))]);
+        let quoted = ">4444444444444444 4444444444444444  DDDDDDDDDDDDDDDD\n".repeat(2);
+        assert_eq!(read(&quoted), [Ok(vec![b'D'; 32])]);
     }
 
     #[test]

@@ -51,7 +51,8 @@ fn plain(line: &str) -> String {
 /// Whether `column` shows the 16 bytes that `hex` ends in as characters.
 fn shows(hex: &str, column: &str) -> bool {
     let mut last = String::new();
-    for group in hex.split_whitespace().rev().map_while(digits).take(16) {
+    let words = hex.split(|c: char| c.is_whitespace() || ">]:".contains(c));
+    for group in words.rev().filter(|word| !word.is_empty()).map_while(digits).take(16) {
         last.insert_str(0, group);
     }
     let Some(bytes) = last.len().checked_sub(32).and_then(|at| hex::decode(&last[at..]).ok())
