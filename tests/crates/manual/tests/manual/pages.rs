@@ -47,7 +47,8 @@ fn run_examples(name: &str, page: &str) -> usize {
             "console" => session(block),
             _ => continue,
         };
-        if !exception.is_empty() && !(exception == "slow" && is_full()) {
+        let runs = exception.is_empty() || exception == "slow" && is_full();
+        if !runs {
             assert!(["slow", "checkout", "elsewhere"].contains(&exception), "{name}: {kind}");
             skip(format_args!("an example of {name} is marked `{exception}`"));
             continue;
