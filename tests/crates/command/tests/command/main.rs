@@ -7,6 +7,7 @@ mod decode;
 mod encode;
 mod failures;
 mod limits;
+mod mismatch;
 mod usage;
 
 use std::io::Write;
