@@ -164,7 +164,7 @@ pub fn unrolled<const N: usize>(mut visit: impl FnMut(usize)) {
     }
 }
 
-/// [`uniform`] for 64 bits.
+/// `uniform` for 64 bits.
 #[inline(always)]
 pub fn uniform64(value: u64) -> u64 {
     u64::from(uniform((value >> 32) as u32)) << 32 | u64::from(uniform(value as u32))
