@@ -158,7 +158,8 @@ impl<'k, T: Pod> View<'k, T> {
         Ok(self.address + index * size::<T>())
     }
 
-    /// The item at `index`.
+    /// The item at `index`. Like [`Self::store`] it is a plain access: a barrier, a signal or a quiet
+    /// must order it with any other thread's or peer's write of that item.
     #[inline(always)]
     pub fn load(self, index: u64) -> Result<T> {
         // SAFETY: the item is aligned and lies within the buffer, and any bits are a `T`.

@@ -204,8 +204,10 @@ impl<'a> Strided<'a> {
         if result.is_ok() {
             result = post_runs(workers, qp, wires, size, |from, to| Request::write(to, from));
         }
-        let flushed = qp.flush();
-        // Every thread's posts come before any thread's signal.
+        // Every thread's posts come before the one flush, which beside a post would cost a WQE.
+        scope.sync(net);
+        let flushed = if scope.index(net) == 0 { qp.flush() } else { Ok(()) };
+        // The flush comes before any thread's signal.
         scope.sync(net);
         result.and(flushed).map(|()| self.route.landing())
     }

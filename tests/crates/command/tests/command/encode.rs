@@ -13,7 +13,7 @@ fn write() -> Value {
 
 fn answer() -> Value {
     let wqe = "000041080000070300000008000000000000000000002000000000020000000000000008000000010000000000001000";
-    json!({"offset": 64, "wqe": format!("{wqe:0<128}"), "doorbell": "0000410800000703", "dbrec": "00000042"})
+    json!({"offset": 64, "wqe": format!("{wqe:0<128}"), "doorbell": "0000410800000703", "dbrec": "00000042", "json_version": 1})
 }
 
 #[test]

@@ -52,6 +52,7 @@ fn install_and_use(script: &str) {
     fs::write(elsewhere.join("input"), noise(100_003, 1)).unwrap();
     run("wavebell run allgather --ranks 3 --input input --output out; cmp input out/rank-2.bin");
     run("wavebell build --arch gfx942 --nic ionic --out code; grep -q allgather_ionic code/*");
+    run("wavebell build --arch sm_90 --nic mlx5 --c-library --out c; grep -q wavebell_put c/*.ptx");
     run("wavebell new ring; cd ring; cargo test");
     run(
         "wavebell build --arch gfx942 --out code --manifest-path ring; grep -q pass_on_mlx5 code/*",

@@ -9,7 +9,7 @@ fn a_new_project_is_lint_clean_and_runs_on_the_cpu_under_faults_and_on_the_inter
     let folder = emptied("new").join("My \"ring\" $1");
     succeed(wavebell().arg("new").arg(&folder));
     let run = |script| shell(script, &folder, built());
-    succeed(&mut run("cargo fmt --check --package my-ring-1 --package my-ring-1-kernel"));
+    succeed(&mut run("touch rustfmt.toml; cargo fmt --check -p my-ring-1 -p my-ring-1-kernel"));
     succeed(&mut run("cargo clippy --workspace --all-targets -- -D warnings"));
 
     let faulty =

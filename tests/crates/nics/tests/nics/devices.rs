@@ -36,7 +36,7 @@ fn a_nic_and_a_gpu_are_described() {
     );
     assert_eq!(
         gpu,
-        &json!({"type": "gpu", "kind": "amd", "pci": "0000:83:00.0", "numa_node": 1, "nic": "rocep2s0"})
+        &json!({"type": "gpu", "kind": "amd", "pci": "0000:83:00.0", "numa_node": 1, "nic": "rocep2s0", "json_version": 1})
     );
     let text =
         String::from_utf8(succeed(machine.command(program()).arg("devices")).stdout).unwrap();
