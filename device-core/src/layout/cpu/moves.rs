@@ -6,8 +6,9 @@ use crate::arch::global_ptr;
 use crate::layout::view::End;
 use core::mem::MaybeUninit;
 
-/// A transfer of this many bytes would push itself out of a core's share of the caches.
-const STREAMED_BYTES: u64 = 8 << 20;
+/// The two ends of a transfer of this many bytes outgrow most caches. Where they fit, streaming
+/// loses a quarter.
+const STREAMED_BYTES: u64 = 32 << 20;
 
 /// What is done with each run of a layout and its packed bytes.
 pub trait Action: Copy {

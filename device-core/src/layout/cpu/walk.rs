@@ -3,6 +3,7 @@
 //! Laid-out addresses are checked before use, a whole loop at a time where there is one. Packed
 //! addresses need no check: each step hands down a part of the packed bytes that it was given.
 
+use super::LONG_RUN;
 use super::loops::{Axis, Nest, Pair, Scattered};
 use super::moves::Action;
 use crate::layout::flat::{Divisor, INLINE_LOOPS, Link, Loop, MAX_DEPTH};
@@ -18,7 +19,7 @@ const COLD_GATHER: u64 = 1 << 20;
 /// A transpose of more bytes goes in tiles.
 const UNTILED: u64 = 16 << 10;
 /// A tile's bytes along the laid-out data, and along the packed.
-const TILE: (u64, u64) = (256, 128);
+const TILE: (u64, u64) = (1024, 64);
 /// An array of structs goes field by field through this many bytes at a time.
 const STRUCT_BLOCK: u64 = 4096;
 /// A list of more parts is not treated as a struct.
@@ -295,7 +296,8 @@ impl<A: Action> Walk<'_, A> {
             .ok_or(Refusal::BadLayout)?;
         self.end.reach(highest, size)?;
         let first = (self.end.address + base, packed);
-        self.action.nest(&Nest { first, axes, size, is_cold: self.is_cold });
+        // The CPU's own prefetcher serves long runs.
+        self.action.nest(&Nest { first, axes, size, is_cold: self.is_cold && size < LONG_RUN });
         Ok(())
     }
 }

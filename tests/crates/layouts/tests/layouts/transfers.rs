@@ -242,9 +242,20 @@ fn regular_layouts_of_wide_units_equal_the_model_at_every_depth() {
 
 /// Such a transfer writes past the caches, in whole lines and the parts of lines at each run's ends.
 #[test]
-fn nine_mebibytes_in_long_runs_at_every_alignment_equal_the_model() {
-    let case = Case::new(Recipe::Vector(8200, 1151, 1160, Recipe::Of(Element::U8).into()));
-    moves(Home::Host, 0, &case, &case);
+fn thirty_three_mebibytes_in_long_runs_at_every_alignment_go_there_and_back() {
+    let (count, run, stride) = (30_000, 1151, 1160);
+    let vector = Datatype::of(Element::U8).vector(count as u64, run as u64, stride as i64);
+    let (flat, laid) = (vector.unwrap().flatten().unwrap(), noise(count * stride, 1));
+    let (mut packed, mut back) = (vec![0; count * run], vec![7; laid.len()]);
+    let from = flat.source(&laid).unwrap();
+    layout::pack(Workers::ALONE, packed.as_mut_slice().into(), &from, Piece::ALL).unwrap();
+    let to = flat.target(&mut back).unwrap();
+    layout::unpack(Workers::ALONE, &to, packed.as_slice().into(), Piece::ALL).unwrap();
+    for ((laid, back), packed) in
+        laid.chunks(stride).zip(back.chunks(stride)).zip(packed.chunks(run))
+    {
+        assert!(*packed == laid[..run] && back[..run] == *packed && back[run..] == [7; 9]);
+    }
 }
 
 #[test]
