@@ -110,7 +110,7 @@ fn the_example_completes_a_put_with_signal() {
 
 #[test]
 fn the_linker_takes_the_bitcode_for_relocatable_device_code() {
-    let Some(bench) = Bench::mlx5() else { return };
+    let Some(bench) = has("clang-offload-bundler-22").then(Bench::mlx5).flatten() else { return };
     let mut compile = bench.hip(CLANG);
     compile.args(["-fgpu-rdc", "-c", "-include"]).args([source("launch.h"), example("kernel.cu")]);
     succeed(&mut compile);
