@@ -7,10 +7,10 @@
 //! acknowledgement is needed: a neighbour sends step `s + 1` only after it has unpacked step `s`,
 //! and this rank sends `s + 2`, into the boxes of `s`, only after it has received that.
 
+use crate::layout::raw::Link;
 use crate::layout::{self, Bytes, Layout, Piece, Source, Target, Workers};
 use crate::{Net, Nic, Qp, Rank, Refusal, Region, Result, Scope, Signal, Sym, arch};
 use bytemuck::{Pod, Zeroable};
-use core::ops::Range;
 
 /// A plan's name in kernels. Pass it in their arguments.
 ///
@@ -56,16 +56,13 @@ pub struct Mailbox {
     pub signal: u64,
 }
 
-impl Face {
-    /// The bytes of the box for `step`, of the pair at `first`.
-    #[inline(always)]
-    fn slot(&self, first: u64, step: u64) -> Range<u64> {
-        let start = first.wrapping_add(step % 2 * self.pitch);
-        start..start.wrapping_add(self.edge.size())
-    }
-}
-
 impl Halo {
+    /// The box for `step`, of the pair at `first`.
+    #[inline(always)]
+    fn slot(&self, face: &Face, first: u64, step: u64) -> Sym<u8> {
+        Sym::new(self.boxes, first.wrapping_add(step % 2 * face.pitch), face.edge.size())
+    }
+
     /// Calls `visit` with each face of this block, until one fails.
     #[allow(unsafe_code)]
     #[inline(always)]
@@ -84,14 +81,17 @@ impl Halo {
             // Lanes may leave the loop one by one, but those that are here agree.
             let address = arch::uniform64(faces.as_ptr() as u64 + offset);
             // SAFETY: the record is aligned and lies within the buffer, and any bytes are a `Face`.
-            let face: Face = unsafe { arch::constant(address) };
+            let mut face: Face = unsafe { arch::constant(address) };
+            // They are regular. Said so, the code for tables falls away.
+            (face.edge.0.body, face.ghost.0.body) = (Link::RUN, Link::RUN);
             visit(&face, net.qp(face.peer, face.qp)?)?;
             offset += u64::from(net.blocks()) * SIZE;
         }
         Ok(())
     }
 
-    /// Packs the edges of `field` and posts each, with its signal, under one doorbell.
+    /// Packs the edges of `field` and posts each, with its signal, under one doorbell. With peer
+    /// memory, an edge is packed straight into the neighbour's inbox.
     ///
     /// The block must see what the last step stored in `field`. Once the call has returned in all
     /// blocks, the field is free to change. The faces travel on by themselves.
@@ -100,23 +100,24 @@ impl Halo {
         self.each_face(
             net,
             #[inline(always)]
-            |face, qp| {
-                let outbox = face.slot(face.outbox, step);
-                let to = Bytes::from(net.memory(self.boxes)?).slice(outbox.clone())?;
-                let from = Source::new(net, field, &face.edge)?;
-                let packed = layout::pack(Workers::of(net, Scope::Block), to, &from, Piece::ALL);
+            |face, _| {
+                let peer = net.nearest_peer(face.peer, face.qp);
+                let inbox = self.slot(face, face.theirs.inbox, step);
+                let outbox = self.slot(face, face.outbox, step);
+                let (to, unsent) = match peer.view(inbox)? {
+                    Some(mapped) => (mapped, outbox.none()),
+                    None => (net.view(outbox)?, outbox),
+                };
+                let (workers, from) =
+                    (Workers::of(net, Scope::Block), Source::new(net, field, &face.edge)?);
+                let packed = layout::pack(workers, to.into(), &from, Piece::ALL);
                 // Every thread's packed bytes come before the first thread's post.
                 net.sync_block();
                 if packed.is_err() || net.thread() != 0 {
                     return packed.map(drop);
                 }
-                let (boxes, signal) = (qp.remote(self.boxes)?, face.theirs.signal);
-                qp.put_signal(
-                    boxes.slice(face.slot(face.theirs.inbox, step))?,
-                    qp.local(self.boxes)?.slice(outbox)?,
-                    boxes.slice(signal..signal.wrapping_add(8))?,
-                    Signal::Set(step.wrapping_add(1)),
-                )
+                let word = Sym::new(self.boxes, face.theirs.signal, 1);
+                peer.post_signal(inbox, unsent, word, Signal::Set(step.wrapping_add(1)))
             },
         )
     }
@@ -139,7 +140,7 @@ impl Halo {
                 let boxes = net.memory(self.boxes)?;
                 let to = Target::new(net, field, &face.ghost)?;
                 qp.wait_signal(&boxes, face.ours.signal, step.wrapping_add(1))?;
-                let from = Bytes::from(boxes).slice(face.slot(face.ours.inbox, step))?;
+                let from = Bytes::of(net, self.slot(face, face.ours.inbox, step))?;
                 layout::unpack(Workers::of(net, Scope::Block), &to, from, Piece::ALL).map(drop)
             },
         );

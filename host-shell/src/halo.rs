@@ -6,7 +6,7 @@
 
 use crate::job::grid::{Direction, Grid, MAX_DIMENSIONS, Side};
 use crate::layout::{Datatype, Element, Flat, LayoutError, Order};
-use crate::{Access, Buffer, Error, Fabric, Result};
+use crate::{Buffer, Error, Fabric, Result};
 use wavebell_core::MAX_MESSAGE;
 pub use wavebell_core::halo::Halo;
 use wavebell_core::halo::{Face, Mailbox};
@@ -141,7 +141,8 @@ impl Plan {
             });
         }
         let boxes = fabric.alloc(len)?;
-        let faces = fabric.alloc_with(size_of_val(records.as_slice()) as u64, Access::Private)?;
+        // With a limited access, it would send all of the job's signals through the NIC.
+        let faces = fabric.alloc(size_of_val(records.as_slice()) as u64)?;
         faces.write(0, &records)?;
         Ok(Self { faces, boxes, bytes_sent: records.iter().map(|face| face.edge.size()).sum() })
     }

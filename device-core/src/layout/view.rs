@@ -4,13 +4,13 @@
 use super::Layout;
 use super::flat::{Link, WIDEST};
 use super::table::{Spot, Table};
-use crate::{Memory, Net, Nic, Refusal, Result, Sym};
+use crate::{Memory, Net, Nic, Refusal, Result, Sym, View};
 use bytemuck::Pod;
 use core::marker::PhantomData;
 use core::ops::Range;
 
-/// Plain bytes that a transfer may read, and write if `WRITABLE`. They come from a [`Sym`] or a [`Memory`], or
-/// on the CPU from a slice.
+/// Plain bytes that a transfer may read, and write if `WRITABLE`. They come from a [`Sym`], a
+/// [`Memory`] or a [`View`], which may be of a peer's memory, or on the CPU from a slice.
 ///
 /// Accesses are plain, as those of [`Memory`] are, and no reference to the bytes is ever made.
 #[derive(Clone, Copy, Debug)]
@@ -118,6 +118,13 @@ impl<'k, const WRITABLE: bool> From<Memory<'k>> for Bytes<'k, WRITABLE> {
     #[inline(always)]
     fn from(memory: Memory<'k>) -> Self {
         Self { address: memory.as_ptr() as u64, len: memory.len(), loan: PhantomData }
+    }
+}
+
+impl<'k, T: Pod, const WRITABLE: bool> From<View<'k, T>> for Bytes<'k, WRITABLE> {
+    #[inline(always)]
+    fn from(view: View<'k, T>) -> Self {
+        Self { address: view.as_ptr() as u64, len: view.bytes().len(), loan: PhantomData }
     }
 }
 

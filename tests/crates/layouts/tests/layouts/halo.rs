@@ -57,11 +57,24 @@ fn each_nic_passes_under_jitter_with_its_faces_spread_evenly() {
 }
 
 #[test]
+fn with_peer_memory_only_the_faces_between_hosts_take_requests() {
+    // On two hosts, each rank has one neighbour on the other.
+    for (hosts, faces) in [(1, 0), (2, 4)] {
+        let summary = verified(on_cpu(&format!(
+            "run halo --grid 4x1x1x1 --peer-memory --hosts {hosts} --fault jitter,seed=3 --steps 9"
+        )));
+        assert_eq!(summary["wqes"], faces * 9 * 2);
+    }
+}
+
+#[test]
 fn each_nic_passes_on_the_interpreter() {
-    for (nic, site) in NICS.into_iter().zip([96, 5, 8]) {
+    let paths = ["--hosts 2", "--hosts 2 --peer-memory", "--peer-memory"];
+    let queued = NICS.into_iter().zip([96, 5, 8]).map(|(nic, site)| (nic, site, paths[0]));
+    for (nic, site, path) in queued.chain([(NICS[0], 96, paths[1]), (NICS[1], 7, paths[2])]) {
         let flags = format!(
             "run halo --gpu amd --transport soft --json --grid 2x1x1x2 --lattice 3x2x3x3 --steps 3 \
-             --site-bytes {site} --nic {nic} --hosts 2 --nics 2 --fault jitter,seed=2 --code"
+             --site-bytes {site} --nic {nic} {path} --nics 2 --fault jitter,seed=2 --code"
         );
         let mut command = wavebell_on_interpreter();
         command.args(flags.split(' ')).arg(&*CODE);
