@@ -248,7 +248,8 @@ impl Copying {
                 self.store(at + step, b);
                 self.store(at + 2 * step, c);
                 self.store(at + 3 * step, d);
-                at += 4 * step;
+                // With a plain sum, LLVM would keep each of its multiples in a register of its own.
+                at = at.saturating_add(4 * step);
             }
             while at < end {
                 self.store(at, self.load::<T>(at));

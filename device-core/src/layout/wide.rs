@@ -54,15 +54,15 @@ fn locate(end: &End<'_>, [a, b, c, d]: [u32; 4]) -> [u64; 4] {
 }
 
 /// The addresses of the units at these bytes of the transfer, if they are aligned and in the buffer.
+/// A pointer that passed through the `Result` would no longer be known as global.
 #[inline(always)]
-fn find(end: &End<'_>, indices: [u32; 4]) -> Result<[*mut u128; 4]> {
+fn find(end: &End<'_>, indices: [u32; 4]) -> Result<[u64; 4]> {
     let ([a, b, c, d], last) = (locate(end, indices), end.len.wrapping_sub(WIDEST));
     let is_outside = (end.len < WIDEST) | (a > last) | (b > last) | (c > last) | (d > last);
     if is_outside | !(end.address | a | b | c | d).is_multiple_of(WIDEST) {
         return Err(Refusal::BadLayout.into());
     }
-    let unit = |at| global_ptr(end.address + at);
-    Ok([unit(a), unit(b), unit(c), unit(d)])
+    Ok([end.address + a, end.address + b, end.address + c, end.address + d])
 }
 
 /// Copies the units at `index`, `index + step` and so on, four at a time while there are four before
@@ -74,25 +74,28 @@ fn find(end: &End<'_>, indices: [u32; 4]) -> Result<[*mut u128; 4]> {
 pub(super) unsafe fn copy(
     to: &End<'_>,
     from: &End<'_>,
-    mut index: u64,
+    index: u64,
     step: u64,
     len: u64,
 ) -> Result<u64> {
-    while index + 3 * step < len {
-        let nth = |steps: u64| (index + steps * step) as u32;
-        let indices = [nth(0), nth(1), nth(2), nth(3)];
+    let (mut index, end) = (index.min(len) as u32, len.saturating_sub(3 * step) as u32);
+    let (step, round) = (step as u32, (4 * step).min(len) as u32);
+    while index < end {
+        let indices = [index, index + step, index + 2 * step, index + 3 * step];
         let (targets, [a, b, c, d]) = (find(to, indices)?, find(from, indices)?);
         // SAFETY: `find` has checked the ranges and the alignment, and the caller may write `to`.
         unsafe {
-            let [a, b, c, d] = [a.read(), b.read(), c.read(), d.read()];
-            targets[0].write(a);
-            targets[1].write(b);
-            targets[2].write(c);
-            targets[3].write(d);
+            let unit = global_ptr::<u128>;
+            let [a, b, c, d] = [unit(a).read(), unit(b).read(), unit(c).read(), unit(d).read()];
+            unit(targets[0]).write(a);
+            unit(targets[1]).write(b);
+            unit(targets[2]).write(c);
+            unit(targets[3]).write(d);
         }
-        index += 4 * step;
+        // With a plain sum, LLVM would keep each of its multiples in a register of its own.
+        index = index.saturating_add(round);
     }
-    Ok(index)
+    Ok(index.into())
 }
 
 #[cfg(test)]

@@ -178,9 +178,7 @@ fn clang_19_takes_the_text() {
     let mut assemble = bench.command("clang-19");
     assemble.args(["--target=amdgcn-amd-amdhsa", "-mcpu=gfx942", "-nogpulib", "-c", "-emit-llvm"]);
     succeed(assemble.args(["wavebell-gfx942.ll", "-o", BITCODE]));
-    // Its code for the collectives goes wrong where it spills vector registers.
-    let clang = ["clang-19", "--gpu-max-threads-per-block=256"];
-    bench.run_every_call(&clang, &[["nic=mlx5", "fault=jitter,seed=19"]]);
+    bench.run_every_call(&["clang-19"], &[["nic=mlx5", "fault=jitter,seed=19"]]);
 }
 
 #[test]

@@ -80,11 +80,20 @@ fn slots_are_stored_whole_and_without_branches_on_nvidia() {
 #[test]
 fn kernels_that_handle_errors_in_loops_stay_in_registers() {
     for family in Family::ALL {
-        for kernel in ["allgather", "bench_all_reduce", "layout_transfer"] {
+        for kernel in
+            ["allgather", "bench_all_reduce", "layout_transfer", "stencil", "strided_ring"]
+        {
             let listing = Listing::of(crate::shipped(), &format!("{kernel}_{family}"));
             assert_eq!(listing.scratch_bytes, 0, "{kernel} on {family}: {listing:?}");
         }
     }
+}
+
+/// A SIMD of gfx942 has 512 vector registers, which up to eight waves share.
+#[test]
+fn packing_leaves_room_for_all_waves() {
+    let listing = Listing::of(crate::shipped(), "layout_transfer_mlx5");
+    assert!(listing.vgprs <= 512 / 8, "{listing:?}");
 }
 
 /// The write-backs that a store, an atomic or a jump follows before any `s_waitcnt vmcnt(0)` does.
