@@ -53,8 +53,8 @@ impl Paths {
     pub const MIXED: Self = Self(1);
     /// All go through peer memory.
     pub const MEMORY: Self = Self(2);
-    /// Some buffer of a near peer is not mapped. So signals and atomics go through the queues,
-    /// where they cannot overtake a put to it, and the rest through peer memory where there is any.
+    /// Signals and atomics go through the queues, where they cannot overtake a put to a buffer that
+    /// is not mapped, and the rest through peer memory where there is any.
     pub const PARTIAL: Self = Self(3);
 }
 

@@ -58,6 +58,11 @@ impl PeerMemory {
         let tried = this.try_out(job, word.ok().filter(|word| word.host().is_none()))?;
         // A GPU's atomics need not be atomic with a NIC's. So if any rank's must take a NIC, all do.
         let all_near = everywhere(job, this.near.len() == peers.len())?;
+        // Only requests set a fault off, so a job that would make none sends its signals as such.
+        let is_sound = config.faults.iter().all(|fault| fault.trigger().is_none());
+        if all_near && !everywhere(job, is_sound)? {
+            return Ok(Self { paths: Paths::PARTIAL, ..this });
+        }
         // The soft NIC is slow on a GPU's memory, which is therefore only for jobs that leave it idle.
         let tried = tried.filter(|&atomics| !soft || all_near && atomics);
         this.on_device = tried.is_some();

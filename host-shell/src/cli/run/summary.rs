@@ -1,9 +1,9 @@
 //! What a job ran on, and what its NICs counted.
 
-use crate::cli::problem::Result;
+use crate::cli::problem::{Result, note};
 use serde::Serialize;
 use std::fmt;
-use wavebell::{Config, Fabric};
+use wavebell::{Config, Fabric, Fault, Rank};
 
 /// The end of every job's results.
 #[derive(Serialize)]
@@ -27,10 +27,28 @@ struct Totals {
     wqes_by_nic: Vec<u64>,
 }
 
+/// A job that passes under a fault that never fired shows nothing about its error paths.
+fn note_idle_faults(faults: &[Fault], me: Rank, requests: u64) {
+    for fault in faults {
+        if let Fault::Status { rank, after, .. }
+        | Fault::Stall { rank, after }
+        | Fault::Kill { rank, after } = *fault
+            && rank == me
+            && requests <= after
+        {
+            note(format_args!(
+                "warning: --fault never fired: it waits for {after} requests of rank {rank} to \
+                 succeed and one to follow, and that rank made {requests}"
+            ));
+        }
+    }
+}
+
 impl Summary {
     /// All ranks call this together.
     pub fn gather(fabric: &Fabric, config: &Config) -> Result<Self> {
         let counts = fabric.counts().map(|counts| {
+            note_idle_faults(&config.faults, fabric.rank(), counts.wqes_by_nic.iter().sum());
             let mine =
                 [&[counts.doorbells, counts.end_index], counts.wqes_by_nic.as_slice()].concat();
             let all: Vec<u64> = bytemuck::pod_collect_to_vec(

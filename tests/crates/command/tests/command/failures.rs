@@ -46,14 +46,16 @@ fn a_fault_ends_the_job_with_its_rank_as_the_cause_and_no_output() {
 #[test]
 fn a_stalled_or_killed_rank_is_the_cause_in_every_example() {
     let examples = ["allgather", "moe --rounds 100", "halo --steps 100"];
-    let paths = ["", "--peer-memory --hosts 2"];
+    let paths = ["", "--peer-memory --hosts 2", "--peer-memory"];
     std::thread::scope(|scope| {
         for (row, example) in examples.into_iter().enumerate() {
             scope.spawn(move || {
                 let cases = NICS.into_iter().flat_map(|nic| paths.map(|path| (nic, path)));
                 for (column, (nic, path)) in cases.enumerate() {
                     // Each example has one NIC, and a different one, unless the run is full.
-                    for fault in FAULTS[1..].iter().filter(|_| column / 2 == row || is_full()) {
+                    for fault in
+                        FAULTS[1..].iter().filter(|_| column / paths.len() == row || is_full())
+                    {
                         let rank = (row + column) % 4;
                         let job = format!(
                             "run {example} --gpu cpu --ranks 4 --nic {nic} {path} --timeout 5 \
@@ -67,6 +69,16 @@ fn a_stalled_or_killed_rank_is_the_cause_in_every_example() {
             });
         }
     });
+}
+
+#[test]
+fn a_fault_that_never_fires_is_pointed_out() {
+    let warnings = |flags: &str| {
+        let errors = succeed(&mut allgather(flags)).stderr;
+        String::from_utf8_lossy(&errors).matches("--fault never fired").count()
+    };
+    assert_eq!(warnings("--ranks 3 --fault stall,rank=2,after=1000000"), 1);
+    assert_eq!(warnings("--ranks 3 --fault jitter"), 0);
 }
 
 #[test]
