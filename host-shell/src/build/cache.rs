@@ -1,5 +1,6 @@
 //! The folder in which builds run and are kept.
 
+use super::Arch;
 use crate::{Error, Result};
 use sha2::{Digest, Sha256};
 use std::fs::{self, File};
@@ -31,6 +32,30 @@ pub(super) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> Stri
         hash.update(part);
     }
     hex::encode(&hash.finalize()[..8])
+}
+
+/// A project's last code for a GPU. Cargo keeps the steps before that.
+pub(super) struct Kept {
+    /// The digest of the bitcode that it was made from.
+    pub stamp: String,
+    pub code: Vec<u8>,
+}
+
+impl Kept {
+    fn path(folder: &Path, arch: &Arch) -> PathBuf {
+        folder.join(format!("{arch}.last"))
+    }
+
+    pub fn read(folder: &Path, arch: &Arch) -> Option<Self> {
+        let mut stamp = fs::read(Self::path(folder, arch)).ok()?;
+        let code = stamp.split_off(stamp.iter().position(|&byte| byte == b'\n')? + 1);
+        Some(Self { stamp: str::from_utf8(&stamp).ok()?.trim_end().into(), code })
+    }
+
+    pub fn write(&self, folder: &Path, arch: &Arch) -> Result<()> {
+        let contents = [self.stamp.as_bytes(), b"\n", &self.code].concat();
+        write_if_changed(&Self::path(folder, arch), &contents)
+    }
 }
 
 /// Replaces a file whole, or leaves it and its time alone, so that cargo does not build again.

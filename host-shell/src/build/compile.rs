@@ -1,6 +1,7 @@
 //! Running cargo on a project, with a GPU's flags and shim.
 
 use super::bitcode::Form;
+use super::cache::Kept;
 use super::package::Target;
 use super::project::Project;
 use super::toolchain::{self, Toolchain};
@@ -99,18 +100,15 @@ pub(super) fn compile(project: &Project, arch: &Arch, cache: &Path) -> Result<Co
     let plain = if arch.is_amd() { Vec::new() } else { read(&assembly)? };
     drop(turn);
 
-    // The last step is kept with the digest of its input, as cargo keeps the others.
-    let (kept, stamp) = (project.folder.join(format!("{arch}.last")), cache::digest([&bitcode]));
-    if let Some(code) =
-        read(&kept).ok().as_ref().and_then(|kept| kept.strip_prefix(stamp.as_bytes()))
-    {
-        return Ok(Compiled { code: code.into(), inputs });
+    let stamp = cache::digest([&bitcode]);
+    if let Some(kept) = Kept::read(&project.folder, arch).filter(|kept| kept.stamp == stamp) {
+        return Ok(Compiled { code: kept.code, inputs });
     }
     let code = match (arch.is_amd(), project.is_library) {
         (true, true) => finish::library(bitcode, &toolchain),
         (true, false) => finish::code_object(bitcode, arch, &toolchain, &project.folder),
         (false, _) => finish::ptx(&bitcode, plain, arch, &toolchain),
     }?;
-    cache::write_if_changed(&kept, &[stamp.as_bytes(), &code].concat())?;
-    Ok(Compiled { code, inputs })
+    let kept = Kept { stamp, code };
+    kept.write(&project.folder, arch).map(|()| Compiled { code: kept.code, inputs })
 }

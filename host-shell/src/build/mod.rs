@@ -112,14 +112,11 @@ fn compiled(source: &Source, arch: &Arch) -> Result<Compiled> {
     let cache = cache::folder()?;
     let project = Project::new(source, &cache)?;
     let is_ours = !matches!(source.origin, Origin::Manifest(_));
-    let kept = is_ours.then(|| project.folder.join(arch.file_name()));
     // Ranks that start together wait here for the first to finish.
     let _turn = cache::lock(&project.folder.join("lock"))?;
-    if let Some(code) = kept.as_ref().and_then(|kept| fs::read(kept).ok()) {
-        return Ok(Compiled { code, inputs: Vec::new() });
+    if is_ours && let Some(kept) = cache::Kept::read(&project.folder, arch) {
+        return Ok(Compiled { code: kept.code, inputs: Vec::new() });
     }
     project.write()?;
-    let compiled = compile(&project, arch, &cache)?;
-    kept.map_or(Ok(()), |kept| cache::write_if_changed(&kept, &compiled.code))?;
-    Ok(compiled)
+    compile(&project, arch, &cache)
 }
