@@ -92,6 +92,10 @@ impl Transfer {
 
     /// Checks it, and returns the bytes that it will move.
     pub fn check(&self) -> Result<u64> {
+        let (to, from) = (self.to.store.memory(), self.from.store.memory());
+        if to.host().zip(from.host()).is_none() && !to.is_beside(from) {
+            return Err(Error::setting("store", "the source and the target are of different GPUs"));
+        }
         let (to, from) = (self.to.layout.as_ref(), self.from.layout.as_ref());
         to.map_or(Ok(()), |to| to.check_target(self.to.store.len()))?;
         from.map_or(Ok(()), |from| from.check_source(self.from.store.len()))?;
@@ -129,8 +133,7 @@ impl Transfer {
     #[allow(unsafe_code)]
     pub fn time_beside_copy(&self, times: u32) -> Result<[Duration; 2]> {
         let (to, from) = (self.to.store.memory(), self.from.store.memory());
-        // It refuses stores of different GPUs.
-        let len = (self.run()? as usize).min(to.len()).min(from.len());
+        let len = (self.check()? as usize).min(to.len()).min(from.len());
         // SAFETY: both stores have that many bytes, and hand out no reference to them.
         let copies = unsafe { to.gpu().copy(to.address(), from.address(), len, times) }?;
         Ok([copies, self.repeat(times)?.1])
@@ -155,9 +158,6 @@ impl Transfer {
                 args.apply(Workers::ALONE, to, [from, to_table, from_table])?;
             }
             return Ok((args.len, start.elapsed()));
-        }
-        if !self.to.store.memory().is_beside(self.from.store.memory()) {
-            return Err(Error::setting("store", "the source and the target are of different GPUs"));
         }
         self.launch(self.to.store.memory().gpu(), &args, times).map(|time| (args.len, time))
     }

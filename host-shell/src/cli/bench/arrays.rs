@@ -1,6 +1,6 @@
 //! `wavebell bench allreduce` and `peer-copy`, which both turn one array of f32 into another.
 
-use super::report::{Repeats, Report, Samples};
+use super::report::{Repeats, Report};
 use super::stream::elapsed;
 use super::sweep::size;
 use super::traffic::{count_into, slowest};
@@ -95,8 +95,7 @@ impl Arrays<'_> {
         row["spread_percent"] = samples.spread().into();
         if let Some(on_gpu) = on_gpu {
             row["memory"] = if on_gpu { "gpu" } else { "host" }.into();
-            let timed = ratios.split_off(ratios.len() - repeats.repeats as usize);
-            row["of_memcpy"] = Samples::new(timed).median().into();
+            row["of_memcpy"] = repeats.timed(&ratios).median().into();
         }
         Ok(row)
     }

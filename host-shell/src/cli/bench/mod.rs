@@ -11,6 +11,7 @@ mod stream;
 mod strided;
 mod sweep;
 mod traffic;
+mod vector;
 
 pub use report::count;
 

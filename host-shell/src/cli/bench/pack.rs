@@ -1,8 +1,9 @@
 //! `wavebell bench pack`: packing a vector, beside the platform's own copy of as many bytes.
 
-use super::report::{Repeats, Report, Samples};
+use super::report::{Repeats, Report};
 use super::stream::pattern;
 use super::sweep::size;
+use super::vector;
 use crate::cli::demand::Demand;
 use crate::cli::options::JobOptions;
 use crate::cli::problem::{Problem, Result};
@@ -10,7 +11,7 @@ use crate::cli::ranks::{Context, Program};
 use crate::cli::run::summary::Summary;
 use clap::Args;
 use serde_json::{Value, json};
-use wavebell::layout::{Datatype, Element, Store, Transfer};
+use wavebell::layout::{Store, Transfer};
 use wavebell::{Fabric, Gpu, GpuKind, Rank};
 
 #[derive(Args)]
@@ -29,8 +30,7 @@ pub struct Arguments {
 
 impl Arguments {
     fn measure(&self, gpu: &Gpu, laid_out: &[u8], run: u64) -> Result<Value> {
-        let vector = Datatype::of(Element::U8).vector(self.bytes / run, run, 2 * run as i64);
-        let flat = vector.and_then(|vector| vector.flatten()).map_err(wavebell::Error::from)?;
+        let flat = vector::layout(run, self.bytes)?;
         let mut packed = vec![0u8; flat.size() as usize];
         let store = if gpu.kind() == GpuKind::Cpu { Store::on_host } else { Store::on_gpu };
         let (to, from) = (store(gpu, &packed)?, store(gpu, laid_out)?);
@@ -42,7 +42,6 @@ impl Arguments {
             ratios.push(copies / packs);
             Ok(packs)
         })?;
-        let timed = Samples::new(ratios.split_off(ratios.len() - self.repeats.repeats as usize));
         to.read(0, &mut packed)?;
         let mut runs = packed.chunks(run as usize).zip(laid_out.chunks(run as usize).step_by(2));
         if runs.any(|(found, expected)| found != expected) {
@@ -53,7 +52,7 @@ impl Arguments {
             "bytes": flat.size(),
             "gb_per_s": 1e-9 * flat.size() as f64 / samples.median(),
             "spread_percent": samples.spread(),
-            "of_copy": timed.median(),
+            "of_copy": self.repeats.timed(&ratios).median(),
         }))
     }
 }
@@ -64,10 +63,7 @@ impl Program for Arguments {
     }
 
     fn check(&self, _: u32) -> Result<()> {
-        if self.runs.iter().any(|run| !(1..=self.bytes).contains(run)) {
-            return Err(Problem::usage("--runs: each must be from 1 to --bytes"));
-        }
-        Ok(())
+        vector::check(&self.runs, self.bytes)
     }
 
     fn demand(&self, _: u32) -> Result<Demand> {

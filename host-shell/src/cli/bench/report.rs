@@ -40,6 +40,11 @@ impl Repeats {
         let each = (0..self.repeats).map(|_| Ok(run(count)? / f64::from(count)));
         Ok((count, Samples::new(each.collect::<Result<_>>()?)))
     }
+
+    /// Of a figure for each run that [`Self::measure`] made, those after the warm-up.
+    pub fn timed(&self, figures: &[f64]) -> Samples {
+        Samples::new(figures[figures.len() - self.repeats as usize..].into())
+    }
 }
 
 /// The times of a point's repeats, in order of size.

@@ -4,6 +4,7 @@
 use super::report::{Repeats, Report};
 use super::stream::pattern;
 use super::sweep::size;
+use super::vector;
 use crate::cli::demand::Demand;
 use crate::cli::options::JobOptions;
 use crate::cli::problem::{Problem, Result};
@@ -12,7 +13,6 @@ use crate::cli::run::summary::Summary;
 use clap::Args;
 use serde_json::{Value, json};
 use std::time::Instant;
-use wavebell::layout::{Datatype, Element};
 use wavebell::{Buffer, Fabric, GpuKind, Rank, Scope, Shape};
 use wavebell_core::layout::Route;
 use wavebell_kernels::layout::{RingArgs, StridedRing};
@@ -33,9 +33,7 @@ pub struct Arguments {
 
 impl Arguments {
     fn measure(&self, fabric: &mut Fabric, run: u64) -> Result<Value> {
-        let vector = Datatype::of(Element::U8).vector(self.bytes / run, run, 2 * run as i64);
-        let layout = vector.and_then(|vector| vector.flatten()?.regular());
-        let layout = layout.map_err(wavebell::Error::from)?;
+        let layout = vector::layout(run, self.bytes)?.regular().map_err(wavebell::Error::from)?;
         let len = 2 * layout.size();
         let buffers =
             [fabric.alloc(len)?, fabric.alloc(len)?, fabric.alloc(len)?, fabric.alloc(8)?];
@@ -96,10 +94,7 @@ impl Program for Arguments {
     }
 
     fn check(&self, _: u32) -> Result<()> {
-        if self.runs.iter().any(|run| !(1..=self.bytes).contains(run)) {
-            return Err(Problem::usage("--runs: each must be from 1 to --bytes"));
-        }
-        Ok(())
+        vector::check(&self.runs, self.bytes)
     }
 
     fn demand(&self, _: u32) -> Result<Demand> {
