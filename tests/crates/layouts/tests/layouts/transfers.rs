@@ -6,7 +6,7 @@ use half::{bf16, f16};
 use wavebell::layout::{
     self, Datatype, Element, LayoutError, Op, Piece, Store, Stream, Transfer, Workers,
 };
-use wavebell::{Error, Gpu};
+use wavebell::{Code, Error, Gpu, GpuKind};
 use wavebell_core::{ErrorKind, Refusal};
 use wavebell_layout_tests::Recipe;
 use wavebell_layout_tests::random::{Case, values};
@@ -325,8 +325,13 @@ fn a_stream_runs_its_transfers_in_order() {
     assert_eq!(contents(&grid), case.scatter(&buffer, &fourfold));
 
     let elsewhere = Store::on_gpu(&Gpu::cpu(), &[0u8; 150]).unwrap();
-    let failing = stream.push(Transfer::pack(&elsewhere, &grid, &case.flat)).unwrap();
+    let refused = stream.push(Transfer::pack(&elsewhere, &grid, &case.flat));
+    assert!(refused.unwrap_err().to_string().contains("different GPUs"));
+
+    let bare = Gpu::open(GpuKind::Amd, 0, &Code::None).unwrap();
+    let [to, from] = [(); 2].map(|()| Store::on_gpu(&bare, &buffer).unwrap());
+    let failing = stream.push(Transfer::pack(&to, &from, &case.flat)).unwrap();
     let later = stream.push(add).and_then(|pending| pending.wait());
-    assert!(failing.wait().unwrap_err().to_string().contains("different GPUs"));
+    assert!(failing.wait().unwrap_err().to_string().contains("no kernel layout_transfer"));
     assert!(later.unwrap_err().to_string().contains("earlier transfer"));
 }
