@@ -44,6 +44,7 @@ impl Arrays<'_> {
     /// Measures one size: an all-reduce in `team`, or without one a put from rank 0.
     fn measure(&self, fabric: &mut Fabric, team: Option<Team>, bytes: u64) -> Result<Value> {
         let Arguments { launch, repeats, .. } = self.arguments;
+        let launch = if team.is_some() { *launch } else { launch.for_copy(fabric.gpu(), bytes) };
         let (me, ranks, len) = (fabric.rank().0, fabric.ranks(), bytes / 4);
         let (to, from) = (fabric.heap().alloc(len)?, fabric.heap().alloc(len)?);
         let times = fabric.alloc(16 * u64::from(launch.blocks(fabric.gpu())))?;
@@ -58,7 +59,7 @@ impl Arrays<'_> {
                 Some(team) => {
                     watch(fabric.start(AllReduce, shape, AllReduceArgs { work, team })?, || {})
                 }
-                None if me == 0 => watch(fabric.start(PeerCopy, shape, work)?, || {}),
+                None if me == 0 => watch(fabric.start(PeerCopy, shape.independent(), work)?, || {}),
                 None => Ok(()),
             }
         };
