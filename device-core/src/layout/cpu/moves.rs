@@ -146,7 +146,7 @@ impl<const PACKS: bool> Action for Copying<PACKS> {
             33..=48 => blocks!(32, 16),
             49..=64 => blocks!(32, 32),
             65..=96 => blocks!(64, 32),
-            97..=128 => blocks!(64, 64),
+            // From here on, the C library's wider accesses repay the call.
             // SAFETY: the promise of `RunLoop::go`.
             _ => each.go::<1>(move |laid, packed| unsafe { self.run(laid, packed, len) }),
         }

@@ -57,7 +57,8 @@ impl Stretch {
 
 struct Walk<'a, A> {
     end: &'a End<'a>,
-    map: Map<'a>,
+    /// A copy would stall: its wide load cannot take the caller's narrow stores.
+    map: &'a Map<'a>,
     action: A,
     is_cold: bool,
 }
@@ -68,7 +69,7 @@ struct Walk<'a, A> {
 /// `action` may use the buffer of `end`, and `len` bytes at `packed`.
 #[inline]
 pub(super) unsafe fn walk(end: &End<'_>, packed: u64, len: u64, action: impl Action) -> Result<()> {
-    match end.map.filter(|map| !map.layout.is_contiguous()) {
+    match end.map.as_ref().filter(|map| !map.layout.is_contiguous()) {
         // SAFETY: the caller's promise, and `run` has checked the range.
         None => super::run(end, len).map(|laid| unsafe { action.run(laid, packed, len) }),
         Some(map) => {
