@@ -69,9 +69,13 @@ fn with_peer_memory_only_the_faces_between_hosts_take_requests() {
 
 #[test]
 fn each_nic_passes_on_the_interpreter() {
-    let paths = ["--hosts 2", "--hosts 2 --peer-memory", "--peer-memory"];
-    let queued = NICS.into_iter().zip([96, 5, 8]).map(|(nic, site)| (nic, site, paths[0]));
-    for (nic, site, path) in queued.chain([(NICS[0], 96, paths[1]), (NICS[1], 7, paths[2])]) {
+    for (nic, site, path) in [
+        ("mlx5", 96, "--hosts 2"),
+        ("bnxt", 5, "--hosts 2"),
+        ("ionic", 8, "--hosts 2"),
+        ("mlx5", 96, "--hosts 2 --peer-memory"),
+        ("bnxt", 7, "--peer-memory"),
+    ] {
         let flags = format!(
             "run halo --gpu amd --transport soft --json --grid 2x1x1x2 --lattice 3x2x3x3 --steps 3 \
              --site-bytes {site} --nic {nic} {path} --nics 2 --fault jitter,seed=2 --code"
