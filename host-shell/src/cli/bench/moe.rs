@@ -1,6 +1,6 @@
 //! `wavebell bench moe`: dispatch and combine, round after round.
 
-use super::report::{Repeats, Report, Samples};
+use super::report::{Repeats, Report};
 use super::traffic::{count_into, slowest};
 use crate::cli::demand::Demand;
 use crate::cli::options::JobOptions;
@@ -67,9 +67,9 @@ impl Program for Arguments {
         })?;
         layer.check(&fabric, &batch, 0)?;
 
-        let timed = &runs[runs.len() - self.repeats.repeats as usize..];
         let of = |first: usize, count: usize| {
-            Samples::new(timed.iter().map(|steps| steps[first..][..count].iter().sum()).collect())
+            let sums = runs.iter().map(|steps| steps[first..][..count].iter().sum());
+            self.repeats.timed(&sums.collect::<Vec<_>>())
         };
         let mut report = Report::new("moe");
         for (mut row, (_, send)) in rows.into_iter().zip(OPERATIONS) {

@@ -29,13 +29,8 @@ struct Totals {
 
 /// A job that passes under a fault that never fired shows nothing about its error paths.
 fn note_idle_faults(faults: &[Fault], me: Rank, requests: u64) {
-    for fault in faults {
-        if let Fault::Status { rank, after, .. }
-        | Fault::Stall { rank, after }
-        | Fault::Kill { rank, after } = *fault
-            && rank == me
-            && requests <= after
-        {
+    for (rank, after) in faults.iter().filter_map(|fault| fault.trigger()) {
+        if rank == me && requests <= after {
             note(format_args!(
                 "warning: --fault never fired: it waits for {after} requests of rank {rank} to \
                  succeed and one to follow, and that rank made {requests}"

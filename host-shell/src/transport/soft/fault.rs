@@ -42,7 +42,8 @@ pub enum Fault {
 
 impl Fault {
     /// Whose request sets it off, and how many come before that one.
-    pub(crate) fn trigger(self) -> Option<(Rank, u64)> {
+    #[doc(hidden)]
+    pub fn trigger(self) -> Option<(Rank, u64)> {
         match self {
             Self::Status { rank, after, .. }
             | Self::Stall { rank, after }
