@@ -148,6 +148,12 @@ def simulate(scripts):
     return simgrid.Engine.clock
 
 
+def simulate_alone(scripts):
+    """`simulate` in a process of its own, since a process has one SimGrid engine."""
+    with ProcessPoolExecutor(1) as process:
+        return process.submit(simulate, scripts).result()
+
+
 def microseconds(ranks, *steps):
     """Models steps that all ranks take. A step is a delay, or (awaited, end, flows): each rank has
     the flows whose `end` it is, 0 for the sender and 1 for the receiver."""
@@ -157,9 +163,7 @@ def microseconds(ranks, *steps):
             script.append(step if isinstance(step, float) else (step[0], {}))
         for pair, size in () if isinstance(step, float) else step[2].items():
             scripts[pair[step[1]]][-1][1][pair] = size
-    # A process has one SimGrid engine.
-    with ProcessPoolExecutor(1) as process:
-        return 1e6 * (FIXED + process.submit(simulate, scripts).result())
+    return 1e6 * (FIXED + simulate_alone(scripts))
 
 
 def plain(job, flows):

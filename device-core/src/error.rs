@@ -8,9 +8,21 @@ use core::num::{NonZeroU32, NonZeroU64};
 pub type Result<T> = core::result::Result<T, Error>;
 
 /// A failure, with the peer and the queue pair that it concerns.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Eq)]
 #[repr(transparent)]
 pub struct Error(NonZeroU64);
+
+/// The variant of a [`Refusal::OutOfBounds`] that has an index in place of its [`Subject`].
+const AT_INDEX: u8 = 5;
+
+/// The index of an error does not count.
+impl PartialEq for Error {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        let plain = |error: Self| error.index().map_or(error, |_| Refusal::OutOfBounds.into()).0;
+        plain(*self) == plain(*other)
+    }
+}
 
 /// The kinds of [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +107,7 @@ numbered! {
         NoSuchOp = "the operation does not work on this type",
         BadHandle = "the handle is null, stale, or of another release of wavebell",
         WrongFamily = "the kernel was built for another NIC family than the fabric has",
-        BadShape = "the launch must be on a GPU, with one dimension and under 2^31 threads",
+        BadShape = "the launch must be on a GPU, with under 2^31 threads",
         BadArgument = "an argument is none of the values that the call takes",
         ShapesDiffer = "that rank made another call, or gave it another shape",
     }
@@ -154,6 +166,18 @@ impl Error {
         Subject::new(Rank(token), 0).error(cause)
     }
 
+    /// [`Refusal::OutOfBounds`] for the item at `index`.
+    #[inline(always)]
+    pub(crate) fn at_index(index: u64) -> Self {
+        Self(const { NonZeroU64::new(AT_INDEX as u64).unwrap() } | index << 16)
+    }
+
+    /// The index that is out of bounds, in 48 bits. It is negative if it has wrapped below zero.
+    #[inline]
+    pub fn index(self) -> Option<i64> {
+        (self.0.get() as u8 == AT_INDEX).then_some(self.0.get() as i64 >> 16)
+    }
+
     /// The index of the token that chose an expert which does not exist.
     #[inline]
     pub fn token(self) -> Option<u32> {
@@ -171,6 +195,7 @@ impl Error {
             1 => Status::from_number(value).map(ErrorKind::Completion),
             2 => Wait::from_number(value).map(ErrorKind::Timeout),
             3 => Refusal::from_number(value).map(ErrorKind::Refused),
+            AT_INDEX => Some(ErrorKind::Refused(Refusal::OutOfBounds)),
             _ => None,
         };
         kind.unwrap_or(ErrorKind::Custom(value))
@@ -180,7 +205,7 @@ impl Error {
     #[inline]
     pub fn peer(self) -> Option<Rank> {
         let peer = (self.0.get() >> 32) as u32;
-        (peer != u32::MAX && self.token().is_none()).then_some(Rank(peer))
+        (peer != u32::MAX && self.token().is_none() && self.index().is_none()).then_some(Rank(peer))
     }
 
     /// The queue pair's index among those to [`Self::peer`].
@@ -234,7 +259,10 @@ impl fmt::Display for Error {
         if let Some(token) = self.token() {
             write!(f, "token {token}: ")?;
         }
-        self.kind().fmt(f)
+        match self.index() {
+            Some(index) => write!(f, "refused: index {index} does not lie within its buffer"),
+            None => self.kind().fmt(f),
+        }
     }
 }
 
@@ -263,5 +291,8 @@ mod tests {
             assert_eq!((error.peer(), error.qp()), (Some(Rank(70_000)), Some(300)));
         }
         assert_eq!(Error::custom(9).peer(), None);
+        let below_zero = Error::at_index(0u64.wrapping_sub(3));
+        assert_eq!((below_zero.index(), below_zero.peer()), (Some(-3), None));
+        assert_eq!(below_zero, Refusal::OutOfBounds.into());
     }
 }

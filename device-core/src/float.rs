@@ -44,6 +44,32 @@ pub fn from_bf16x2(pair: u32) -> [f32; 2] {
     [f32::from_bits(pair << 16), f32::from_bits(pair & 0xffff_0000)]
 }
 
+/// Rounds two values to the nearest f16, with ties to even and with no branch.
+#[inline(always)]
+pub(crate) fn to_f16x2([low, high]: [f32; 2]) -> u32 {
+    let round = |value: f32| {
+        let (size, sign) = (value.abs().to_bits(), value.to_bits() >> 16 & 0x8000);
+        let normal = (size + 0xfff + (size >> 13 & 1)).wrapping_sub((127 - 15) << 23) >> 13;
+        // The last place of 0.5 is worth the least subnormal f16.
+        let subnormal = (value.abs() + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
+        let finite = if size < (127 - 14) << 23 { subnormal } else { normal.min(0x7c00) };
+        sign | if value.is_nan() { 0x7e00 } else { finite }
+    };
+    round(low) | round(high) << 16
+}
+
+/// The two f16 values of `pair`, the low half first.
+#[inline(always)]
+pub(crate) fn from_f16x2(pair: u32) -> [f32; 2] {
+    let widen = |half: u32| {
+        let size = (half & 0x7fff) << 13;
+        let finite = f32::from_bits(size) * f32::from_bits((127 + 127 - 15) << 23);
+        let bits = if half & 0x7c00 == 0x7c00 { size | 0xff << 23 } else { finite.to_bits() };
+        f32::from_bits(bits | (half & 0x8000) << 16)
+    };
+    [widen(pair), widen(pair >> 16)]
+}
+
 /// An 8-bit format with a sign, four bits of exponent and three of mantissa. Neither has infinities.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -152,6 +178,22 @@ mod tests {
             let extremes = [1e9, f32::NEG_INFINITY, f32::NAN, -1e-9].map(byte_of);
             assert_eq!(extremes, [greatest, greatest | 0x80, nan, least]);
         }
+    }
+
+    #[test]
+    fn f16_converts_as_the_half_crate_does() {
+        for bits in (0..=0xffff).filter(|&bits| !half::f16::from_bits(bits).is_nan()) {
+            let value = half::f16::from_bits(bits).to_f32();
+            assert_eq!(from_f16x2(u32::from(bits) << 16)[1].to_bits(), value.to_bits());
+            let middle = value.midpoint(half::f16::from_bits(bits.wrapping_add(1)).to_f32());
+            for value in [value, middle.next_down(), middle, middle.next_up(), 65520.0, 1e30] {
+                let expected = half::f16::from_f32(value);
+                assert!(
+                    expected.is_nan() || to_f16x2([value, 0.0]) == u32::from(expected.to_bits())
+                );
+            }
+        }
+        assert!(from_f16x2(to_f16x2([f32::NAN; 2])).iter().all(|value| value.is_nan()));
     }
 
     #[test]

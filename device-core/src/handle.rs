@@ -113,7 +113,7 @@ impl Handle {
     /// chooses the family at run time.
     ///
     /// It fails where [`family`](Self::family) does, and for a context of another family. It must be
-    /// called on a GPU, in a one-dimensional launch of fewer than 2^31 threads.
+    /// called on a GPU, in a launch of fewer than 2^31 threads.
     ///
     /// # Safety
     /// See [`Handle`].
@@ -123,14 +123,21 @@ impl Handle {
         if unsafe { self.family() }? != N::FAMILY {
             return Err(Refusal::WrongFamily.into());
         }
-        let (thread, [blocks, threads], is_flat) = arch::launch().ok_or(Refusal::BadShape)?;
-        if !is_flat | ((u64::from(blocks) * u64::from(threads)) >> 31 != 0) {
+        let launch = arch::launch().ok_or(Refusal::BadShape)?;
+        let ([x, y, z], [a, b, c]) = launch.shape;
+        // A GPU has under 2^16 blocks in y and in z, and at most 1,024 threads in a block.
+        let (blocks, threads) = (u64::from(x) * u64::from(y * z), a * b * c);
+        if (blocks | blocks.wrapping_mul(threads.into())) >> 31 != 0 {
             return Err(Refusal::BadShape.into());
         }
         // SAFETY: the record is of this version and family, and its tables outlive the launch.
         unsafe {
-            let record = NetRecord { blocks, threads, ..self.field(offset_of!(HandleRecord, net)) };
-            Ok(Net::new(record, thread))
+            let record = NetRecord {
+                blocks: blocks as u32,
+                threads,
+                ..self.field(offset_of!(HandleRecord, net))
+            };
+            Ok(Net::in_launch(record, launch))
         }
     }
 

@@ -60,6 +60,12 @@ id! {
 }
 
 impl Position {
+    /// It as a word of memory, in which zero stands for no position.
+    #[inline(always)]
+    pub(crate) const fn to_note(self) -> u64 {
+        1 << 32 | self.0 as u64
+    }
+
     /// The position `count` entries on.
     #[inline(always)]
     pub const fn plus(self, count: u32) -> Self {

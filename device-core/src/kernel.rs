@@ -1,8 +1,9 @@
 //! Kernels, and their entry points on each GPU.
 
 use crate::arch::Thread;
+use crate::launch::LaunchRecord;
 use crate::net::NetRecord;
-use crate::{Error, Net, Nic, Result};
+use crate::{Net, Nic, Result};
 use bytemuck::Pod;
 use core::ops::Range;
 
@@ -44,27 +45,40 @@ pub const RELEASE_SYMBOL: &str = release_symbol!();
 #[unsafe(export_name = release_symbol!())]
 static RELEASE: u8 = 0;
 
-/// The parameters of every entry point: a [`NetRecord`], then the kernel's arguments. They are
-/// separate words because Rust would pass a struct to an AMD kernel as a pointer.
+/// The parameters of every entry point: a [`NetRecord`], the kernel's arguments and a
+/// [`LaunchRecord`]. They are separate words because Rust would pass a struct to an AMD kernel as a pointer.
 #[derive(Clone, Copy, Debug)]
-pub struct Parameters(pub [u64; 64]);
+pub struct Parameters(pub [u64; 66]);
 
 impl Parameters {
     const ARGS: usize = size_of::<NetRecord>();
+    /// The most bytes of a kernel's arguments.
+    pub const MAX_ARGS: usize = 448;
+    const LAUNCH: usize = Self::ARGS + Self::MAX_ARGS;
 
     /// Where arguments of type `A` lie.
     const fn args<A>() -> Range<usize> {
-        const { assert!(size_of::<A>() <= 448, "a kernel's arguments take at most 448 bytes") };
+        const {
+            assert!(size_of::<A>() <= Self::MAX_ARGS, "a kernel's arguments take at most 448 bytes")
+        };
         Self::ARGS..Self::ARGS + size_of::<A>()
     }
 
-    /// The parameters for one launch.
+    /// The parameters for a launch of one dimension, whose status is a single word.
     pub fn new<A: Pod>(record: &NetRecord, args: &A) -> Self {
-        let mut words = [0; 64];
+        let mut words = [0; 66];
         let bytes = bytemuck::bytes_of_mut(&mut words);
         bytes[..Self::ARGS].copy_from_slice(bytemuck::bytes_of(record));
         bytes[Self::args::<A>()].copy_from_slice(bytemuck::bytes_of(args));
-        Self(words)
+        let launch = LaunchRecord::new([record.blocks, 1, 1], [record.threads, 1, 1], 0);
+        Self(words).with_launch(launch)
+    }
+
+    /// The same for any launch.
+    pub fn with_launch(mut self, launch: LaunchRecord) -> Self {
+        bytemuck::bytes_of_mut(&mut self.0)[Self::LAUNCH..]
+            .copy_from_slice(bytemuck::bytes_of(&launch));
+        self
     }
 }
 
@@ -77,29 +91,23 @@ impl Parameters {
 pub unsafe fn enter<K: Kernel, N: Nic>(parameters: &Parameters, thread: Thread<'_>) {
     let start = parameters.0.as_ptr();
     let offset = const { Parameters::args::<K::Args>().start };
-    // SAFETY: both lie within the words, and any bytes are valid for them. Plain reads at fixed
+    // SAFETY: all three lie within the words, and any bytes are valid for them. Plain reads at fixed
     // offsets leave no copy of the words in a GPU's scratch memory.
-    let (record, args) = unsafe {
+    let (record, args, launch) = unsafe {
         (
             start.cast::<NetRecord>().read(),
             start.byte_add(offset).cast::<K::Args>().read_unaligned(),
+            start.byte_add(Parameters::LAUNCH).cast::<LaunchRecord>().read(),
         )
     };
     // SAFETY: the caller guarantees that the record was made for this launch and this family.
-    let net = unsafe { Net::<N>::new(record, thread) };
+    let net = unsafe { Net::<N>::new(record, launch, thread) };
     if let Err(error) = K::run(net, args) {
         net.report(error);
     }
 }
 
 impl<N: Nic> Net<'_, N> {
-    /// Keeps `error` for the host, as if the calling thread had returned it, and lets the thread go
-    /// on. Only the first error of a launch is kept.
-    #[inline(always)]
-    pub fn report(&self, error: Error) {
-        self.status().compare_swap(0, error.to_bits());
-    }
-
     /// This value and the kernel's arguments, read anew from the launch's parameters.
     ///
     /// An AMD GPU keeps each of them, and all that the compiler can work out from them, in scalar
@@ -119,7 +127,7 @@ impl<N: Nic> Net<'_, N> {
                 // SAFETY: the caller guarantees that the launch's parameters are `Parameters`, whose
                 // record this value was made from.
                 unsafe {
-                    let net = Self::new(start.cast::<NetRecord>().read(), self.thread);
+                    let net = Self::new(start.cast::<NetRecord>().read(), self.launch, self.thread);
                     (net, start.add(offset).cast::<A>().read())
                 }
             }
@@ -133,8 +141,9 @@ impl<N: Nic> Net<'_, N> {
 /// `kernel!(pub Name = function(Args))` defines the unit struct `Name`, which the host passes to a
 /// launch. `function` is `fn<N: Nic>(Net<N>, Args) -> Result<()>`, and `Args` is [`bytemuck::Pod`].
 ///
-/// `kernel!(pub Name = function(Args), max_threads = 256)` also gives launch bounds. The compiler then
-/// fits the kernel's registers to blocks of that size, and a launch with larger ones is refused.
+/// `kernel!(pub Name = function(Args), max_threads = 256)` also gives launch bounds, which are
+/// otherwise 1,024. The compiler fits the kernel's registers to blocks of that size, and a launch with
+/// larger ones is refused. A kernel that spills registers to scratch memory gains from a lower bound.
 ///
 /// A launch is also refused if the GPU's code was built when `Args` had another name, size or
 /// alignment, or the kernel other bounds. A change that keeps all of those is not noticed.
@@ -171,14 +180,14 @@ macro_rules! kernel {
                 $crate::raw::Signature::of::<$name>().encode();
         };
 
-        $(const _: () = {
-            assert!(matches!($max_threads, 1..=1024u32), "max_threads is from 1 to 1,024");
+        const _: () = {
+            assert!(matches!(<$name as $crate::Kernel>::MAX_THREADS, 1..=1024), "max_threads is from 1 to 1,024");
             // Rust cannot give a function launch bounds, so `wavebell build` does, where it finds this.
             #[cfg(any(target_arch = "amdgpu", target_arch = "nvptx64"))]
             #[allow(unsafe_code)]
             #[unsafe(export_name = concat!("wavebell_max_threads_", stringify!($function)))]
             static WAVEBELL_BOUNDS: [u8; 4] = <$name as $crate::Kernel>::MAX_THREADS.to_le_bytes();
-        };)?
+        };
     };
 }
 
@@ -232,7 +241,7 @@ macro_rules! entry_points {
             w0 w1 w2 w3 w4 w5 w6 w7 w8 w9 w10 w11 w12 w13 w14 w15 w16 w17 w18 w19 w20 w21
             w22 w23 w24 w25 w26 w27 w28 w29 w30 w31 w32 w33 w34 w35 w36 w37 w38 w39 w40 w41
             w42 w43 w44 w45 w46 w47 w48 w49 w50 w51 w52 w53 w54 w55 w56 w57 w58 w59 w60 w61
-            w62 w63
+            w62 w63 w64 w65
         );
     )*};
 }

@@ -28,12 +28,14 @@ mod arch;
 mod collective;
 mod compute;
 mod deadline;
+mod diagnostics;
 mod error;
 pub mod float;
 pub mod halo;
 mod handle;
 mod ids;
 mod kernel;
+mod launch;
 pub mod layout;
 mod memory;
 pub mod moe;
@@ -53,13 +55,14 @@ mod view;
 mod view_signal;
 
 pub use arch::{Word, global_ptr, unrolled};
-pub use collective::{Channel, Team};
+pub use collective::{Channel, Collective, Team};
 pub use compute::{AtomicRef, Integer, Scalar, SharedArray, Wave};
 pub use error::{Error, ErrorKind, Refusal, Result, Wait};
 pub use handle::Handle;
 pub use ids::{Address, LocalKey, QpNumber, Rank, RemoteKey};
 pub use kernel::Kernel;
 pub use memory::{Memory, Region};
+pub use moe::Reduce;
 pub use net::Net;
 pub use nic::{Bnxt, Family, Ionic, Mlx5, Nic, Status};
 pub use queue::{Owned, Qp, Received, Shared, Sharing, Signal, Ticket, WorkRing};
@@ -78,9 +81,14 @@ pub mod raw {
     #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
     pub use crate::arch::cpu::{CpuThread, Scheduler};
     pub use crate::arch::{SHARED_ARRAYS, SHARED_BYTES, Slot, Thread, uniform64};
+    pub use crate::collective::schedule::{Schedule, Step};
+    #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
+    pub use crate::diagnostics::observe_bounds;
+    pub use crate::diagnostics::{Diagnostics, LineHeader, Printable, Value};
     pub use crate::handle::{HandleRecord, constant, handle_at};
     pub use crate::ids::{CqNumber, Position, Psn};
     pub use crate::kernel::{Parameters, RELEASE_SYMBOL, enter};
+    pub use crate::launch::LaunchRecord;
     pub use crate::memory::RegionRecord;
     pub use crate::net::{NetRecord, Paths};
     pub use crate::nic::{

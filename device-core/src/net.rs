@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::arch::{self, DeviceWord, Thread};
+use crate::launch::LaunchRecord;
 use crate::memory::RegionRecord;
 use crate::{Error, ErrorKind, Memory, Nic, Qp, Rank, Refusal, Region, Result};
 use bytemuck::{Pod, Zeroable};
@@ -16,7 +17,8 @@ pub struct NetRecord {
     /// The address of `regions * ranks * nics` [`RegionRecord`]s, in that order, and then of those
     /// of one more region, which are zero.
     pub region_table: u64,
-    /// The address of the word that takes the first error that a thread returns.
+    /// The address of the word that takes the first error that a thread returns. If the launch has
+    /// a kernel's number, that is the first word of a [`Diagnostics`](crate::raw::Diagnostics).
     pub status: u64,
     /// This rank.
     pub rank: Rank,
@@ -76,6 +78,9 @@ impl Paths {
 pub struct Net<'k, N> {
     pub(crate) record: NetRecord,
     pub(crate) thread: Thread<'k>,
+    pub(crate) launch: LaunchRecord,
+    /// The numbers of the block and of the thread in it, over all dimensions.
+    pub(crate) numbers: [u32; 2],
     nic: PhantomData<N>,
 }
 
@@ -83,8 +88,8 @@ impl<'k, N: Nic> Net<'k, N> {
     /// # Safety
     /// The record's tables are as its fields say, for family `N`, and outlive `'k`.
     #[inline(always)]
-    pub(crate) unsafe fn new(record: NetRecord, thread: Thread<'k>) -> Self {
-        Self { record, thread, nic: PhantomData }
+    pub(crate) unsafe fn new(record: NetRecord, launch: LaunchRecord, thread: Thread<'k>) -> Self {
+        Self { record, thread, launch, numbers: [thread.block(), thread.index()], nic: PhantomData }
     }
 
     /// This rank.
@@ -107,10 +112,10 @@ impl<'k, N: Nic> Net<'k, N> {
         self.record.qps
     }
 
-    /// This thread's block.
+    /// This thread's block. In a launch of several dimensions, x counts fastest.
     #[inline(always)]
     pub fn block(&self) -> u32 {
-        self.thread.block()
+        self.numbers[0]
     }
 
     /// The number of blocks in the launch.
@@ -119,10 +124,10 @@ impl<'k, N: Nic> Net<'k, N> {
         self.record.blocks
     }
 
-    /// This thread's index in its block.
+    /// This thread's index in its block. In a block of several dimensions, x counts fastest.
     #[inline(always)]
     pub fn thread(&self) -> u32 {
-        self.thread.index()
+        self.numbers[1]
     }
 
     /// The number of threads in a block.

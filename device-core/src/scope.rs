@@ -87,6 +87,79 @@ impl Scope {
     }
 }
 
+impl Scope {
+    /// Gives neighbouring threads neighbouring numbers below `count`.
+    #[inline(always)]
+    pub(crate) fn across_lanes<N: Nic>(self, net: &Net<'_, N>, count: u32) -> Numbers {
+        Numbers { next: self.index(net), end: count, step: self.size(net) }
+    }
+
+    /// Divides the numbers below `count` among the threads, so that each wave gets as few as possible.
+    /// That suits posts to different queue pairs, which the lanes of an AMD wave make in turn.
+    #[inline(always)]
+    pub(crate) fn across_waves<N: Nic>(self, net: &Net<'_, N>, count: u32) -> Numbers {
+        let (index, size, width) = (self.index(net), self.size(net), net.wave_width());
+        if size <= width {
+            return self.across_lanes(net, count);
+        }
+        // A short last wave takes none.
+        let waves = size / width;
+        let next =
+            if index / width < waves { index % width * waves + index / width } else { count };
+        Numbers { next, end: count, step: waves * width }
+    }
+}
+
+/// Numbers at equal distances. Unlike `step_by` it cannot panic.
+pub(crate) struct Numbers {
+    next: u32,
+    end: u32,
+    step: u32,
+}
+
+impl Iterator for Numbers {
+    type Item = u32;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<u32> {
+        let number = self.next;
+        self.next = number.saturating_add(self.step);
+        if number < self.end { Some(number) } else { None }
+    }
+}
+
+/// Neighbouring threads that share a copy or a reduction.
+#[derive(Clone, Copy)]
+pub(crate) struct Crew {
+    /// The calling thread's index among them.
+    pub index: u32,
+    pub size: u32,
+}
+
+impl Crew {
+    #[inline(always)]
+    pub fn of<N: Nic>(net: &Net<'_, N>, scope: Scope) -> Self {
+        Self { index: scope.index(net), size: scope.size(net) }
+    }
+
+    /// Divides the threads of `scope` among `jobs` jobs. Returns the caller's crew and its jobs.
+    #[inline(always)]
+    pub fn divide<N: Nic>(net: &Net<'_, N>, scope: Scope, jobs: u32) -> (Self, Numbers) {
+        let Self { index, size } = Self::of(net, scope);
+        let log2 = (size | 1).ilog2().saturating_sub(32 - jobs.wrapping_sub(1).leading_zeros());
+        let (crew, crews) = (index >> log2, size >> log2);
+        let numbers =
+            Numbers { next: if crew < crews { crew } else { jobs }, end: jobs, step: crews };
+        (Self { index: index & ((1 << log2) - 1), size: 1 << log2 }, numbers)
+    }
+
+    /// [`Scope::items`] for these threads.
+    #[inline(always)]
+    pub fn items(self, count: u64) -> Items {
+        Items::new(self.index, self.size, count)
+    }
+}
+
 /// The lanes of the caller's wave.
 #[inline(always)]
 pub(crate) fn wave_mask<N: Nic>(net: &Net<'_, N>) -> u64 {

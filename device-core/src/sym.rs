@@ -1,6 +1,7 @@
 //! Typed handles to symmetric memory.
 
-use crate::{Refusal, Region, Result};
+use crate::diagnostics::out_of_bounds;
+use crate::{Region, Result};
 use bytemuck::{Pod, Zeroable};
 use core::fmt;
 use core::marker::PhantomData;
@@ -115,11 +116,12 @@ impl<T: Pod> Sym<T> {
         self.len() == 0
     }
 
-    /// These items, or [`Refusal::OutOfBounds`].
+    /// These items, or [`Refusal::OutOfBounds`](crate::Refusal::OutOfBounds).
     #[inline(always)]
+    #[track_caller]
     pub fn slice(self, items: Range<u64>) -> Result<Self> {
         if (items.start > items.end) | (items.end > self.len()) {
-            return Err(Refusal::OutOfBounds.into());
+            return Err(out_of_bounds(items.end.wrapping_sub(1).max(items.start), self.len()));
         }
         let byte = |item: u64| self.start.wrapping_add(item * size::<T>());
         Ok(Self { start: byte(items.start), end: byte(items.end), ..self })
@@ -127,12 +129,14 @@ impl<T: Pod> Sym<T> {
 
     /// The `len` items from `first` on.
     #[inline(always)]
+    #[track_caller]
     pub fn part(self, first: u64, len: u64) -> Result<Self> {
         self.slice(first..first.wrapping_add(len))
     }
 
     /// The one item at `index`.
     #[inline(always)]
+    #[track_caller]
     pub fn at(self, index: u64) -> Result<Self> {
         self.part(index, 1)
     }
@@ -151,9 +155,20 @@ impl<T: Pod> Sym<T> {
     }
 }
 
+impl Sym<u8> {
+    /// [`Self::part`], cut short where it would leave the array.
+    #[inline(always)]
+    pub(crate) fn clip(self, first: u64, len: u64) -> Self {
+        let first = first.min(self.len());
+        let start = self.start.wrapping_add(first);
+        Self { start, end: start.wrapping_add(len.min(self.len() - first)), ..self }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Refusal;
 
     #[test]
     fn a_slice_stays_within_its_array() {

@@ -1,6 +1,8 @@
 //! Symmetric memory that a kernel can load and store.
 #![allow(unsafe_code)]
 
+use crate::diagnostics::out_of_bounds;
+use crate::scope::Crew;
 use crate::sym::size;
 use crate::{Net, Nic, Rank, Refusal, Result, Scope, Sym};
 use crate::{arch, racy};
@@ -129,9 +131,10 @@ impl<'k, T: Pod> View<'k, T> {
 
     /// These items, or [`Refusal::OutOfBounds`].
     #[inline(always)]
+    #[track_caller]
     pub fn slice(self, items: Range<u64>) -> Result<Self> {
         if (items.start > items.end) | (items.end > self.len) {
-            return Err(Refusal::OutOfBounds.into());
+            return Err(out_of_bounds(items.end.wrapping_sub(1).max(items.start), self.len));
         }
         let address = self.address + items.start * size::<T>();
         Ok(Self { address, len: items.end - items.start, ..self })
@@ -139,6 +142,7 @@ impl<'k, T: Pod> View<'k, T> {
 
     /// The `len` items from `first` on.
     #[inline(always)]
+    #[track_caller]
     pub fn part(self, first: u64, len: u64) -> Result<Self> {
         self.slice(first..first.wrapping_add(len))
     }
@@ -176,19 +180,19 @@ impl<'k, T: Pod> View<'k, T> {
     /// the CPU too, so that the library's loops over many items can be vectorised.
     #[inline(always)]
     pub(crate) fn get(self, index: u64) -> T {
-        match self.address_of(index) {
-            // SAFETY: the item is aligned and lies within the buffer, and any bits are a `T`.
-            Ok(address) => unsafe { arch::global_ptr::<T>(address).read() },
-            Err(_) => T::zeroed(),
+        if index >= self.len {
+            return T::zeroed();
         }
+        // SAFETY: the item is aligned and lies within the buffer, and any bits are a `T`.
+        unsafe { arch::global_ptr::<T>(self.address + index * size::<T>()).read() }
     }
 
     /// Stores the item at `index`, if there is one.
     #[inline(always)]
     pub(crate) fn set(self, index: u64, value: T) {
-        if let Ok(address) = self.address_of(index) {
+        if index < self.len {
             // SAFETY: the item is aligned and lies within the buffer.
-            unsafe { arch::global_ptr::<T>(address).write(value) }
+            unsafe { arch::global_ptr::<T>(self.address + index * size::<T>()).write(value) }
         }
     }
 
@@ -199,9 +203,10 @@ impl<'k, T: Pod> View<'k, T> {
 
     /// The address of the item at `index`, which is aligned and lies within the buffer.
     #[inline(always)]
+    #[track_caller]
     pub(crate) fn address_of(self, index: u64) -> Result<u64> {
         if index >= self.len {
-            return Err(Refusal::OutOfBounds.into());
+            return Err(out_of_bounds(index, self.len));
         }
         Ok(self.address + index * size::<T>())
     }
@@ -209,6 +214,7 @@ impl<'k, T: Pod> View<'k, T> {
     /// The item at `index`. Like [`Self::store`] it is a plain access: a barrier, a signal or a quiet
     /// must order it with any other thread's or peer's write of that item.
     #[inline(always)]
+    #[track_caller]
     pub fn load(self, index: u64) -> Result<T> {
         // SAFETY: the item is aligned and lies within the buffer, and any bits are a `T`.
         Ok(unsafe { racy::load(arch::global_ptr::<T>(self.address_of(index)?)) })
@@ -216,6 +222,7 @@ impl<'k, T: Pod> View<'k, T> {
 
     /// Stores the item at `index`.
     #[inline(always)]
+    #[track_caller]
     pub fn store(self, index: u64, value: T) -> Result<()> {
         // SAFETY: the item is aligned and lies within the buffer.
         unsafe { racy::store(arch::global_ptr::<T>(self.address_of(index)?), value) };
@@ -229,11 +236,19 @@ impl<'k, T: Pod> View<'k, T> {
         if from.len > self.len {
             return Err(Refusal::OutOfBounds.into());
         }
-        let (to, len) = (self.address, from.bytes().len);
-        let (index, threads) = (scope.index(net).into(), u64::from(scope.size(net)).max(1));
-        // SAFETY: both arrays have `len` bytes.
-        unsafe { Copying { to, from: from.address, index, threads }.bytes(len) };
+        self.bytes().copy_clipped(Crew::of(net, scope), from.bytes());
         Ok(())
+    }
+}
+
+impl View<'_, u8> {
+    /// The calling thread's part of a copy of as much of `from` as fits.
+    #[inline(always)]
+    pub(crate) fn copy_clipped(self, crew: Crew, from: Self) {
+        let (index, threads) = (crew.index.into(), u64::from(crew.size).max(1));
+        let copying = Copying { to: self.address, from: from.address, index, threads };
+        // SAFETY: both arrays have this many bytes.
+        unsafe { copying.bytes(from.len.min(self.len)) };
     }
 }
 

@@ -1,18 +1,24 @@
 //! A reusable plan for exchanging the halo of a lattice on a process [`Grid`].
 //!
 //! Each rank holds a *field*: its sites in row-major order, with `width` more on both sides of each
-//! axis. An exchange fills those from the neighbours' edges. Only faces travel, not corners, and a
-//! side with no neighbour keeps what it holds. Kernels do the exchange, with the plan's [`Halo`].
+//! axis. An exchange fills those from the neighbours' edges. Corners travel only if asked for, and
+//! a side with no neighbour keeps what it holds. Kernels do the exchange, with the plan's [`Halo`].
 
 use crate::job::grid::{Direction, Grid, MAX_DIMENSIONS, Side};
 use crate::layout::{Datatype, Element, Flat, LayoutError, Order};
-use crate::{Buffer, Error, Fabric, Result};
+use crate::{Buffer, Error, Fabric, Rank, Result};
+use std::collections::BTreeSet;
 use wavebell_core::MAX_MESSAGE;
 pub use wavebell_core::halo::Halo;
-use wavebell_core::halo::{Face, Mailbox};
+use wavebell_core::halo::{Chunk, Mailbox};
 
 /// Signals and staging buffers start on cache lines of their own.
 const LINE: u64 = 256;
+/// The most bytes that a block packs before it posts them.
+const CHUNK: u64 = 32 << 10;
+
+/// The way to a neighbour: the side that it lies on along each axis, if any.
+type Offset = [Option<Side>];
 
 /// The sites of one rank, which are alike on all.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +26,7 @@ pub struct Lattice {
     extents: Vec<u64>,
     site_bytes: u64,
     width: u64,
+    has_corners: bool,
 }
 
 impl Lattice {
@@ -38,15 +45,49 @@ impl Lattice {
             return refuse("width", format!("must be from 1 to the least extent, {least}"));
         }
         let extents = extents.iter().map(|&extent| extent.into()).collect();
-        let lattice = Self { extents, site_bytes: site_bytes.into(), width: width.into() };
-        let is_too_large = |axis| {
-            let edge = lattice.slab(Direction { axis, side: Side::Plus }, false);
-            !edge.is_ok_and(|edge| edge.size() <= MAX_MESSAGE)
+        let lattice = Self {
+            extents,
+            site_bytes: site_bytes.into(),
+            width: width.into(),
+            has_corners: false,
         };
-        if (0..lattice.extents.len()).any(is_too_large) {
+        let is_too_large = |offset: &Vec<_>| {
+            !lattice.slab(offset, false).is_ok_and(|edge| edge.size() <= MAX_MESSAGE)
+        };
+        if lattice.offsets().iter().any(is_too_large) {
             return refuse("lattice", format!("a face has more than {MAX_MESSAGE} bytes"));
         }
         Ok(lattice)
+    }
+
+    /// The same lattice, of which the corners and edges travel too, as 9- and 27-point stencils need.
+    /// The ranks along the diagonals must be connected then: [`Lattice::peers`] names them.
+    #[must_use]
+    pub fn with_corners(self) -> Self {
+        Self { has_corners: true, ..self }
+    }
+
+    /// The ranks with which `rank` exchanges on `grid`, each once and in rising order.
+    pub fn peers(&self, grid: &Grid, rank: Rank) -> Vec<Rank> {
+        if grid.shape().dimensions() != self.extents.len() {
+            return grid.peers(rank);
+        }
+        let peers = self.offsets().into_iter().filter_map(|offset| route(grid, rank, &offset));
+        peers.map(|(peer, _)| peer).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The ways to all neighbours. The opposite of each is as far from the end as it is from the start.
+    fn offsets(&self) -> Vec<Vec<Option<Side>>> {
+        let axes = self.extents.len() as u32;
+        let offset = |number: usize| -> Vec<_> {
+            let side =
+                |axis| [Some(Side::Minus), None, Some(Side::Plus)][number / 3usize.pow(axis) % 3];
+            (0..axes).map(side).collect()
+        };
+        let most = if self.has_corners { axes as usize } else { 1 };
+        let is_wanted =
+            |offset: &Vec<Option<Side>>| (1..=most).contains(&offset.iter().flatten().count());
+        (0..3usize.pow(axes)).map(offset).filter(is_wanted).collect()
     }
 
     fn padded(&self) -> Vec<u64> {
@@ -68,26 +109,24 @@ impl Lattice {
         site.subarray(&self.padded(), sizes, starts, Order::RowMajor)?.flatten()
     }
 
-    /// The halo in `direction`, or the rank's own sites next to it.
-    fn slab(
-        &self,
-        Direction { axis, side }: Direction,
-        is_halo: bool,
-    ) -> Result<Flat, LayoutError> {
+    /// The halo at `offset`, or the rank's own sites next to it.
+    fn slab(&self, offset: &Offset, is_halo: bool) -> Result<Flat, LayoutError> {
         let (mut sizes, mut starts) = (self.extents.clone(), vec![self.width; self.extents.len()]);
-        starts[axis] = match (side, is_halo) {
-            (Side::Minus, true) => 0,
-            (Side::Minus, false) => self.width,
-            (Side::Plus, false) => sizes[axis],
-            (Side::Plus, true) => sizes[axis] + self.width,
-        };
-        sizes[axis] = self.width;
+        for Direction { axis, side } in directions(offset) {
+            starts[axis] = match (side, is_halo) {
+                (Side::Minus, true) => 0,
+                (Side::Minus, false) => self.width,
+                (Side::Plus, false) => sizes[axis],
+                (Side::Plus, true) => sizes[axis] + self.width,
+            };
+            sizes[axis] = self.width;
+        }
         self.part(&sizes, &starts)
     }
 
     /// Fails on every rank if they differ in the lattice.
     fn agree(&self, fabric: &Fabric) -> Result<()> {
-        let mut mine = vec![self.site_bytes, self.width];
+        let mut mine = vec![self.site_bytes, self.width, self.has_corners.into()];
         mine.extend(self.extents.iter().copied().chain([0; MAX_DIMENSIONS]).take(MAX_DIMENSIONS));
         let all = fabric.job().all_gather(bytemuck::cast_slice(&mine))?;
         let mut each = all.chunks(size_of_val(mine.as_slice()));
@@ -97,11 +136,24 @@ impl Lattice {
     }
 }
 
+fn directions(offset: &Offset) -> impl Iterator<Item = Direction> {
+    offset.iter().enumerate().filter_map(|(axis, side)| Some(Direction { axis, side: (*side)? }))
+}
+
+/// The neighbour of `rank` at `offset`, and the queue pair of the first direction that leads there.
+fn route(grid: &Grid, rank: Rank, offset: &Offset) -> Option<(Rank, u32)> {
+    let qp = grid.route(rank, directions(offset).next()?)?.qp;
+    Some((
+        directions(offset).try_fold(rank, |rank, direction| grid.neighbour(rank, direction))?,
+        qp,
+    ))
+}
+
 /// The layouts, routes, staging buffers and signals of a halo exchange. It serves any field of its
 /// lattice.
 #[derive(Debug)]
 pub struct Plan {
-    faces: Buffer,
+    chunks: Buffer,
     boxes: Buffer,
     bytes_sent: u64,
 }
@@ -119,39 +171,43 @@ impl Plan {
                 format!("has {axes} axes, but the grid is {shape}"),
             ));
         }
-        // Each direction has a signal, two outboxes and two inboxes, whether it is used or not.
-        let (mut places, mut len) = (Vec::new(), 0);
-        for direction in shape.directions() {
-            let pitch = lattice.slab(direction, false)?.size().next_multiple_of(LINE);
-            places.push((pitch, Mailbox { signal: len, inbox: len + LINE }));
-            len += LINE + 4 * pitch;
+        // Each offset has its chunks' signals, two inboxes and two outboxes, whether it is used or not.
+        let (offsets, mut places, mut len) = (lattice.offsets(), Vec::new(), 0);
+        for offset in &offsets {
+            let pitch = lattice.slab(offset, false)?.size().next_multiple_of(LINE);
+            let inbox = len + LINE * pitch.div_ceil(CHUNK);
+            places.push((pitch, Mailbox { signal: len, inbox }));
+            len = inbox + 4 * pitch;
         }
         let mut records = Vec::new();
-        for direction in shape.directions() {
-            let Some(route) = grid.route(fabric.rank(), direction) else { continue };
-            let (pitch, ours) = places[direction.index()];
-            records.push(Face {
-                edge: lattice.slab(direction, false)?.regular()?,
-                ghost: lattice.slab(direction, true)?.regular()?,
-                peer: route.peer,
-                qp: route.qp,
-                pitch,
-                outbox: ours.inbox + 2 * pitch,
-                ours,
-                theirs: places[direction.opposite().index()].1,
-            });
+        for ((way, &(pitch, ours)), &(_, theirs)) in
+            offsets.iter().zip(&places).zip(places.iter().rev())
+        {
+            let Some((peer, qp)) = route(grid, fabric.rank(), way) else { continue };
+            let (edge, ghost) =
+                (lattice.slab(way, false)?.regular()?, lattice.slab(way, true)?.regular()?);
+            records.extend((0..edge.size()).step_by(CHUNK as usize).map(|offset| {
+                let [ours, theirs] = [ours, theirs].map(|Mailbox { inbox, signal }| Mailbox {
+                    inbox: inbox + offset,
+                    signal: signal + offset / CHUNK * LINE,
+                });
+                let (len, outbox) = (CHUNK.min(edge.size() - offset), ours.inbox + 2 * pitch);
+                Chunk { edge, ghost, offset, len, peer, qp, pitch, outbox, ours, theirs }
+            }));
         }
+        // Every face starts to travel before any has its second chunk packed.
+        records.sort_by_key(|chunk| chunk.offset);
         let boxes = fabric.alloc(len)?;
         // With limited access rights, this buffer would force all of the job's signals through the
         // NIC.
-        let faces = fabric.alloc(size_of_val(records.as_slice()) as u64)?;
-        faces.write(0, &records)?;
-        Ok(Self { faces, boxes, bytes_sent: records.iter().map(|face| face.edge.size()).sum() })
+        let chunks = fabric.alloc(size_of_val(records.as_slice()) as u64)?;
+        chunks.write(0, &records)?;
+        Ok(Self { chunks, boxes, bytes_sent: records.iter().map(|chunk| chunk.len).sum() })
     }
 
     /// The handle to pass to kernels.
     pub fn halo(&self) -> Halo {
-        Halo { faces: self.faces.region(), boxes: self.boxes.region() }
+        Halo { chunks: self.chunks.region(), boxes: self.boxes.region() }
     }
 
     /// The bytes that this rank sends in a step.
@@ -161,6 +217,6 @@ impl Plan {
 
     /// Frees its buffers, together with all ranks.
     pub fn free(self, fabric: &mut Fabric) -> Result<()> {
-        fabric.free(self.faces).and_then(|()| fabric.free(self.boxes))
+        fabric.free(self.chunks).and_then(|()| fabric.free(self.boxes))
     }
 }

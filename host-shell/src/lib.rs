@@ -58,10 +58,10 @@ pub use error::{Error, FailedRequest, Failure, Operation, QueueCounters, Result}
 pub use fabric::{DeviceContext, Fabric, Loan, Running, run_threads};
 pub use gpu::{Code, Gpu, GpuKind, GpuStream, Shape};
 pub use memory::Access;
-pub use runtime::{Buffer, Cause, Context, Heap, Held, MoeShape, Symmetric};
+pub use runtime::{Buffer, Cause, Context, Heap, Held, MoeShape, StreamCalls, Symmetric};
 pub use sdma::SdmaEngine;
 pub use transport::Counts;
 pub use wavebell_core::{
-    Compare, ErrorKind, Family, Handle, Kernel, Net, Nic, Rank, Refusal, Region, Scope, Signal,
-    Status, Sym, Team, View, Wait, kernel,
+    Collective, Compare, ErrorKind, Family, Handle, Kernel, Net, Nic, Rank, Reduce, Refusal,
+    Region, Scope, Signal, Status, Sym, Team, View, Wait, kernel,
 };

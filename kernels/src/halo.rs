@@ -30,7 +30,9 @@ pub struct Args {
     /// The words of all this rank's sites.
     pub all_words: u32,
     /// The bytes of a word: 1 or 4.
-    pub word_bytes: u32,
+    pub word_bytes: u16,
+    /// Not 0 if the stencil also takes the nearest sites along the diagonals.
+    pub corners: u16,
     /// 0 to exchange the halo and compute the interior meanwhile; then 1 for the other sites.
     pub phase: u32,
 }
@@ -39,6 +41,13 @@ pub struct Args {
 #[inline(always)]
 pub fn weight(direction: u32, distance: u32) -> u32 {
     (2 * direction + 3).wrapping_add(distance.wrapping_mul(32))
+}
+
+/// The weight of the site along a diagonal. Each axis has a digit of `offsets` in base 3, with the last
+/// axis lowest: 0 for a step back, 1 for none and 2 for a step on.
+#[inline(always)]
+pub fn diagonal_weight(offsets: u32) -> u32 {
+    2 * offsets + 101
 }
 
 impl Args {
@@ -100,6 +109,22 @@ impl Args {
                 Ok(())
             },
         )?;
+        let diagonals = if self.corners == 0 { 0 } else { 3u32.wrapping_pow(self.dimensions) };
+        for offsets in 0..diagonals {
+            let (mut digits, mut other, mut moves) = (offsets, word, 0);
+            self.each_axis(
+                #[inline(always)]
+                |_, _, stride| {
+                    other = (other + digits % 3 * stride).wrapping_sub(stride);
+                    (moves, digits) = (moves + u32::from(digits % 3 != 1), digits / 3);
+                    Ok(())
+                },
+            )?;
+            if moves > 1 {
+                sum = sum
+                    .wrapping_add(self.load(from, other)?.wrapping_mul(diagonal_weight(offsets)));
+            }
+        }
         match self.word_bytes {
             4 => to.store(4 * u64::from(word), sum),
             _ => to.store(word.into(), sum as u8),
@@ -112,7 +137,7 @@ fn stencil<N: Nic>(net: Net<'_, N>, args: Args) -> Result<()> {
     let (from, to) = (net.memory(args.from)?, net.memory(args.to)?);
     let field = Sym::<u8>::new(args.from, 0, from.len());
     if args.phase == 0 {
-        args.halo.send(&net, field, args.step)?;
+        args.halo.send_nbi(&net, field, args.step)?;
     }
     let each = args.all_words.div_ceil(net.blocks().max(1));
     let first = (net.block() * each).min(args.all_words);
@@ -125,4 +150,4 @@ fn stencil<N: Nic>(net: Net<'_, N>, args: Args) -> Result<()> {
     Ok(())
 }
 
-kernel!(pub Stencil = stencil(Args));
+kernel!(pub Stencil = stencil(Args), max_threads = 512);

@@ -18,7 +18,7 @@ pub mod layout;
 #[doc(hidden)]
 pub mod moe;
 #[doc(hidden)]
-pub mod one_sided;
+pub mod peer_copy;
 #[doc(hidden)]
 pub mod probes;
 #[doc(hidden)]

@@ -2,7 +2,6 @@
 
 use crate::dlpack::{self, Capsule, Device, Tensor};
 use crate::errors::{Error, argument, exception};
-use crate::stream::Operation;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use std::path::PathBuf;
@@ -252,7 +251,7 @@ impl Context {
         let handle =
             |name, capsule| connection.symmetric(name, Tensor::new(name, capsule, self.device)?);
         let arrays = [handle("dest", &to)?, handle("source", &from)?];
-        Operation::named(operation)?.launch(py, &connection, arrays, Rank(rank), value, stream)
+        crate::stream::launch(py, &connection, operation, arrays, (Rank(rank), value), stream)
     }
 
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {

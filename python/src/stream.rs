@@ -3,14 +3,11 @@
 use crate::context::{Connection, lock};
 use crate::errors::argument;
 use pyo3::prelude::*;
-use wavebell::{Context, GpuKind, GpuStream, Rank, Shape, Sym, Team};
-use wavebell_kernels::stream::{CollectiveArgs, StreamCollective, StreamTransfer, TransferArgs};
-use wavebell_kernels::stream::{collective, transfer};
+use wavebell::layout::{Element, Op};
+use wavebell::{Collective, Context, GpuStream, Rank, Signal, Sym, Team};
 
-/// The most blocks that share a call, and the fewest bytes that each takes.
-const BLOCKS: u32 = 8;
-const BLOCK_BYTES: u64 = 64 << 10;
-const THREADS: u32 = 256;
+/// The most blocks that share a collective.
+const CHANNELS: u32 = 8;
 
 /// PyTorch's handle of a stream as the library's.
 #[allow(unsafe_code)]
@@ -19,62 +16,48 @@ pub fn gpu_stream(handle: usize) -> Option<GpuStream> {
     Some(unsafe { GpuStream::from_raw(std::ptr::with_exposed_provenance_mut(handle)) })
 }
 
-#[derive(Clone, Copy)]
-pub enum Operation {
-    Transfer(u32),
-    Collective(u32),
+/// The collective of this name. A sum's name ends in its type, as in `all_reduce f32`.
+fn collective(name: &str, root: Rank) -> Option<Collective> {
+    let (name, item) = name.split_once(' ').unwrap_or((name, ""));
+    let element = || Element::all().find(|element| element.to_string() == item);
+    Some(match name {
+        "barrier" => Collective::Barrier,
+        "broadcast" => Collective::Broadcast(root.0),
+        "all_gather" => Collective::AllGather,
+        "all_to_all" => Collective::AllToAll,
+        "all_reduce" => Collective::AllReduce(Op::Sum, element()?),
+        "reduce_scatter" => Collective::ReduceScatter(Op::Sum, element()?),
+        _ => return None,
+    })
 }
 
-impl Operation {
-    pub fn named(name: &str) -> PyResult<Self> {
-        Ok(match name {
-            "put" => Self::Transfer(transfer::PUT),
-            "get" => Self::Transfer(transfer::GET),
-            "signal_set" => Self::Transfer(transfer::SIGNAL_SET),
-            "signal_add" => Self::Transfer(transfer::SIGNAL_ADD),
-            "wait" => Self::Transfer(transfer::WAIT),
-            "barrier" => Self::Collective(collective::BARRIER),
-            "broadcast" => Self::Collective(collective::BROADCAST),
-            "all_gather" => Self::Collective(collective::ALL_GATHER),
-            "sum_f32" => Self::Collective(collective::SUM_F32),
-            "sum_f64" => Self::Collective(collective::SUM_F64),
-            "sum_i64" => Self::Collective(collective::SUM_I64),
-            _ => return Err(argument("operation", format!("there is no {name:?}"))),
-        })
-    }
-
-    pub fn launch(
-        self,
-        py: Python<'_>,
-        connection: &Connection,
-        [to, from]: [Sym<u8>; 2],
-        rank: Rank,
-        value: u64,
-        stream: usize,
-    ) -> PyResult<()> {
-        let is_cpu = connection.context.gpu().kind() == GpuKind::Cpu;
-        let most = match self {
-            Self::Collective(collective::ALL_GATHER) => 1,
-            _ if is_cpu => 1,
-            _ => BLOCKS,
-        };
-        let blocks = (from.len() / BLOCK_BYTES).clamp(1, most.into()) as u32;
-        let (shape, stream) =
-            (Shape::new(blocks, if is_cpu { 1 } else { THREADS }), gpu_stream(stream));
-        match self {
-            Self::Transfer(operation) => {
-                let args = TransferArgs { to, from, value, peer: rank, operation };
-                let launch =
-                    |context: &Context| context.launch(StreamTransfer, shape, args, stream);
-                connection.launch(py, launch, Context::wait)
-            }
-            Self::Collective(operation) => {
-                let (team, to, from) = (team(py, connection)?, to.cast(), from.cast());
-                let args = CollectiveArgs { team, to, from, root: rank.0, operation };
-                let launch =
-                    |context: &Context| context.launch(StreamCollective, shape, args, stream);
-                connection.launch(py, launch, Context::wait)
-            }
+/// Launches the call of this name. `rank` is its peer or its root.
+pub fn launch(
+    py: Python<'_>,
+    connection: &Connection,
+    name: &str,
+    [to, from]: [Sym<u8>; 2],
+    (rank, value): (Rank, u64),
+    stream: usize,
+) -> PyResult<()> {
+    let launch = |call: &(dyn Fn(wavebell::StreamCalls<'_>) -> wavebell::Result<()> + Sync)| {
+        connection.launch(
+            py,
+            |context| call(context.stream_calls(gpu_stream(stream))),
+            Context::wait,
+        )
+    };
+    match name {
+        "put" => launch(&|calls| calls.put(rank, to, from)),
+        "get" => launch(&|calls| calls.get(rank, to, from)),
+        "signal_set" => launch(&|calls| calls.signal(rank, to.cast(), Signal::Set(value))),
+        "signal_add" => launch(&|calls| calls.signal(rank, to.cast(), Signal::Add(value))),
+        "wait" => launch(&|calls| calls.wait_signal(rank, to.cast(), value)),
+        _ => {
+            let unknown = || argument("operation", format!("there is no {name:?}"));
+            let (collective, team) =
+                (collective(name, rank).ok_or_else(unknown)?, team(py, connection)?);
+            launch(&|calls| calls.collective(team, collective, to, from))
         }
     }
 }
@@ -85,6 +68,6 @@ fn team(py: Python<'_>, connection: &Connection) -> PyResult<Team> {
         return Ok(team.handle());
     }
     let members: Vec<_> = (0..connection.context.ranks()).map(Rank).collect();
-    let team = connection.waiting(py, |context| context.heap().team(&members, BLOCKS))?;
+    let team = connection.waiting(py, |context| context.heap().team(&members, CHANNELS))?;
     Ok(lock(&connection.team).insert(team).handle())
 }

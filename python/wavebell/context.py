@@ -15,7 +15,7 @@ from torch import Tensor
 
 from . import _command, _native
 from ._streams import Streams
-from ._tensors import bytes_of, capsule, check, count, round_up
+from ._tensors import bytes_of, capsule, check, count
 from .errors import ArgumentError
 
 # The symmetric bytes through which collectives pass ordinary tensors.
@@ -60,6 +60,16 @@ def _device(asked: torch.device | str | None) -> torch.device:
     if device.type != "cuda" or not torch.cuda.is_available():
         raise ArgumentError("device", f"{device} is neither the CPU nor a GPU that PyTorch has")
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+
+
+def _summed_type(tensor: Tensor) -> str:
+    """The library's name for the type of `tensor`, which must be one that it can sum."""
+    floats = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
+    if tensor.dtype in floats:
+        return floats[tensor.dtype]
+    if tensor.dtype == torch.bool or tensor.is_complex() or tensor.is_floating_point():
+        raise ArgumentError("tensor", f"its dtype is {tensor.dtype}, which cannot be summed")
+    return f"u{8 * tensor.dtype.itemsize}"
 
 
 class Context:
@@ -137,45 +147,51 @@ class Context:
 
     def barrier(self) -> None:
         """Makes the stream wait until the streams of all ranks have come this far."""
-        nothing = self._stage(torch.uint8)[:0]
+        nothing = self._stage()[:0]
         self._launch("barrier", nothing, nothing)
 
     def all_reduce(self, tensor: Tensor) -> None:
         """Sums `tensor` of all ranks in place, with the same bits on every rank and in every run.
 
-        Floats of 16 bits are added in float32, and rounded once.
+        Floats of 8 and 16 bits are added in float32, and rounded once.
         """
         flat = check("tensor", tensor, self.device, None).detach().view(-1)
-        if tensor.dtype == torch.bool or tensor.is_complex():
-            raise ArgumentError("tensor", f"its dtype is {tensor.dtype}, which cannot be summed")
-        operation, dtype = "sum_i64", torch.int64
-        if tensor.is_floating_point():
-            is_wide = tensor.dtype == torch.float64
-            operation, dtype = ("sum_f64", torch.float64) if is_wide else ("sum_f32", torch.float32)
-        for part, staged in self._pieces(flat, dtype):
+        if tensor.is_floating_point() and tensor.dtype.itemsize == 1:
+            widened = flat.float()
+            self.all_reduce(widened)
+            flat.copy_(widened)
+            return
+        operation = "all_reduce " + _summed_type(tensor)
+        for part, staged in self._pieces(flat[None]):
             self._launch(operation, staged, staged)
-            part.copy_(staged[: len(part)])
+            part.copy_(staged)
+
+    def reduce_scatter(self, tensor: Tensor) -> Tensor:
+        """The sum of `tensor[rank]` of all ranks, added as in `all_reduce`."""
+        rows, done = self._rows(tensor), 0
+        operation, sums = "reduce_scatter " + _summed_type(tensor), tensor.new_empty(tensor.shape[1:])
+        for _, staged in self._pieces(rows):
+            self._launch(operation, staged[self.rank], staged)
+            sums.view(-1)[done : done + staged.shape[1]].copy_(staged[self.rank])
+            done += staged.shape[1]
+        return sums
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
         """Copies `tensor` of rank `root` to `tensor` on every rank."""
         root = count("root", root, 0, self.size - 1)
-        flat = check("tensor", tensor, self.device, None).detach().view(-1).view(torch.uint8)
-        for part, staged in self._pieces(flat, torch.uint8):
+        flat = check("tensor", tensor, self.device, None).detach().view(-1)
+        for part, staged in self._pieces(flat[None]):
             self._launch("broadcast", staged, staged, root)
-            part.copy_(staged[: len(part)])
+            part.copy_(staged)
 
     def all_gather(self, tensor: Tensor) -> Tensor:
         """The `tensor` of every rank, stacked in the ranks' order."""
-        flat = check("tensor", tensor, self.device, None).detach().view(-1).view(torch.uint8)
-        gathered, done = tensor.new_empty((self.size, *tensor.shape)), 0
-        for part, staged in self._pieces(flat, torch.uint8, self.size + 1):
-            width = len(staged)
-            parts = self._stage(torch.uint8)[width : width * (self.size + 1)]
-            self._launch("all_gather", parts, staged)
-            columns = gathered.view(self.size, -1).view(torch.uint8)[:, done : done + len(part)]
-            columns.copy_(parts.view(self.size, width)[:, : len(part)])
-            done += len(part)
-        return gathered
+        flat = check("tensor", tensor, self.device, None).detach().view(-1)
+        return self._collect("all_gather", flat[None]).view(self.size, *tensor.shape)
+
+    def all_to_all(self, tensor: Tensor) -> Tensor:
+        """The `tensor[rank]` of every rank, stacked in the ranks' order."""
+        return self._collect("all_to_all", self._rows(tensor)).view(tensor.shape)
 
     def synchronize(self) -> None:
         """Waits for this rank's calls, and raises their first error."""
@@ -211,18 +227,34 @@ class Context:
         rank, value = count("rank", rank, 0, self.size - 1), count("value", value, 0, 2**63 - 1)
         self._launch(operation, word, word, rank, value)
 
-    def _stage(self, dtype: torch.dtype) -> Tensor:
+    def _stage(self) -> Tensor:
         if self._staging is None:
             self._staging = self.zeros(STAGING_BYTES, torch.uint8)
-        return self._staging.view(dtype)
+        return self._staging
 
-    def _pieces(
-        self, flat: Tensor, dtype: torch.dtype, shares: int = 1
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each piece of `flat`, with a symmetric copy of it that is filled up to whole words."""
-        staging, word = self._stage(dtype), 8 // dtype.itemsize
+    def _rows(self, tensor: Tensor) -> Tensor:
+        """`tensor` as a row for each rank."""
+        if check("tensor", tensor, self.device, None).shape[:1] != (self.size,):
+            problem = f"its shape is {tuple(tensor.shape)}, but must start with the {self.size} ranks"
+            raise ArgumentError("tensor", problem)
+        return tensor.detach().view(self.size, tensor.numel() // self.size)
+
+    def _collect(self, operation: str, rows: Tensor) -> Tensor:
+        """The row that `operation` brings from each rank."""
+        collected, done = rows.new_empty((self.size, rows.shape[1])), 0
+        for _, staged in self._pieces(rows, self.size):
+            width = staged.shape[1]
+            parts = self._stage().view(rows.dtype)[staged.numel() :][: self.size * width]
+            self._launch(operation, parts, staged)
+            collected[:, done : done + width].copy_(parts.view(self.size, width))
+            done += width
+        return collected
+
+    def _pieces(self, rows: Tensor, spare_rows: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        """Some columns of `rows` at a time, with a symmetric copy that has `spare_rows` after it."""
+        staging = self._stage().view(rows.dtype)
         # The staging memory is written only after the context's earlier launches.
         self._streams.current()
-        for part in flat.split(len(staging) // shares // word * word) if len(flat) else ():
-            staging[: len(part)].copy_(part)
-            yield part, staging[: round_up(len(part), word)]
+        width = len(staging) // (len(rows) + spare_rows)
+        for part in rows.split(width, dim=1) if rows.numel() else ():
+            yield part, staging[: part.numel()].view(part.shape).copy_(part)

@@ -172,6 +172,15 @@ pub(super) fn shape() -> ([u32; 3], [u32; 3]) {
     }
 }
 
+/// The calling thread's block and its place in that, in each dimension.
+#[inline(always)]
+pub(super) fn place() -> ([u32; 3], [u32; 3]) {
+    (
+        [gpu::workgroup_id_x(), gpu::workgroup_id_y(), gpu::workgroup_id_z()],
+        [gpu::workitem_id_x(), gpu::workitem_id_y(), gpu::workitem_id_z()],
+    )
+}
+
 /// Moves a value that all active lanes share into a scalar register.
 #[inline(always)]
 pub fn uniform(value: u32) -> u32 {

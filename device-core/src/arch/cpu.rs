@@ -27,6 +27,11 @@ pub trait Scheduler {
     fn shared(&self, _id: u32, _bytes: usize) -> &[AtomicU64] {
         &[]
     }
+    /// Two words for [`Diagnostics`](crate::raw::Diagnostics) on this thread's last index that was out
+    /// of bounds: a number for its place in the source, and the array's length.
+    fn last_out_of_bounds(&self) -> [u64; 2] {
+        [0; 2]
+    }
     /// Waits for every thread of the block that has not ended.
     fn sync_block(&self);
     /// Nanoseconds since any fixed time.

@@ -102,14 +102,21 @@ pub fn global_ptr<T>(address: u64) -> *mut T {
     machine::global(address).cast()
 }
 
-/// The calling thread of a launch that the GPU describes itself: the blocks and the threads of its
-/// first dimension, and whether it has no other. The CPU has no such launch.
+/// A launch that the GPU describes itself, in each of three dimensions.
+pub struct Launch {
+    pub thread: Thread<'static>,
+    /// The blocks of the launch, and the threads of a block.
+    pub shape: ([u32; 3], [u32; 3]),
+    /// The calling thread's block, and its place in that.
+    pub place: ([u32; 3], [u32; 3]),
+}
+
+/// The launch that the calling thread is part of. The CPU does not know it.
 #[inline(always)]
-pub fn launch() -> Option<(Thread<'static>, [u32; 2], bool)> {
+pub fn launch() -> Option<Launch> {
     #[cfg(any(target_arch = "amdgpu", target_arch = "nvptx64"))]
     {
-        let ([blocks, by, bz], [threads, ty, tz]) = machine::shape();
-        Some((Thread::default(), [blocks, threads], by | bz | ty | tz == 1))
+        Some(Launch { thread: Thread::default(), shape: machine::shape(), place: machine::place() })
     }
     #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
     None
@@ -200,6 +207,16 @@ pub fn order_doorbell(is_in_gpu: bool) {
 #[inline(always)]
 pub fn in_memory<T>(value: &T) -> &T {
     if cfg!(target_arch = "nvptx64") { core::hint::black_box(value) } else { value }
+}
+
+/// Keeps the compiler from reusing earlier loads for later ones. It takes no instruction.
+#[inline(always)]
+pub fn forget_loads() {
+    cfg_select! {
+        // SAFETY: the assembly is empty.
+        target_arch = "nvptx64" => unsafe { core::arch::asm!("") },
+        _ => core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Acquire),
+    }
 }
 
 /// `uniform` for 64 bits.

@@ -181,6 +181,16 @@ pub(super) fn shape() -> ([u32; 3], [u32; 3]) {
     )
 }
 
+/// The calling thread's block and its place in that, in each dimension.
+#[inline(always)]
+pub(super) fn place() -> ([u32; 3], [u32; 3]) {
+    use special_register as read;
+    (
+        [read!("ctaid.x"), read!("ctaid.y"), read!("ctaid.z")],
+        [read!("tid.x"), read!("tid.y"), read!("tid.z")],
+    )
+}
+
 #[inline(always)]
 pub fn uniform(value: u32) -> u32 {
     value

@@ -1,74 +1,34 @@
 //! Collectives inside a kernel.
 //!
-//! Each is a few rounds. In a round every member sends every other some bytes, perhaps none, with
-//! the round's number as the signal, and waits for the same from all. So no member is ever more
-//! than one round ahead of another, and two inboxes, used in turn, are enough.
+//! `schedule.rs` chooses an algorithm and says what goes where, `steps.rs` carries that out, and
+//! `fold.rs` has the arithmetic of reductions.
 
-mod gather;
-mod reduce;
+mod call;
+mod counted;
+mod fold;
+pub(crate) mod schedule;
+mod sdma;
+mod steps;
+mod team;
 
-use crate::{Compare, Net, Nic, Peer, Rank, Refusal, Result, Scope, Signal, Sym, View};
-use bytemuck::{Pod, Zeroable};
+pub use schedule::Collective;
+pub use team::Team;
 
-/// Some ranks in a fixed order, with the memory for their collectives. The host creates it with
-/// `Heap::team`, and a kernel takes it as an argument and passes it to [`Net::channel`].
-#[doc(alias = "shmem_team_t")]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Team {
-    memory: Sym<u8>,
-    piece: u64,
-    size: u32,
-    /// This rank's index in the team, or `size` if it is not a member.
-    index: u32,
-}
+use crate::{Net, Nic, Refusal, Result, Scope, Sym};
+use bytemuck::Pod;
+use core::marker::PhantomData;
+use fold::{Closure, Operation, Typed};
+use schedule::{Arrays, Kind, Schedule};
 
-/// The bytes of `count` words, so that what follows starts on another cache line.
-#[inline(always)]
-const fn lines(count: u64) -> u64 {
-    (8 * count).next_multiple_of(256)
-}
-
-impl Team {
-    /// `memory` starts with the members' ranks. The rest, which is zero, is the channels. `piece`
-    /// is a multiple of 256, with room for a word for each member.
-    #[doc(hidden)]
-    pub fn new(memory: Sym<u8>, piece: u64, size: u32, index: Option<u32>) -> Self {
-        Self { memory, piece, size, index: index.unwrap_or(size) }
-    }
-
-    /// The bytes before channel number `channel`.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub const fn bytes(size: u32, piece: u64, channel: u32) -> u64 {
-        let size = size as u64;
-        lines(size) + channel as u64 * (lines(size) + lines(1 + 2 * size) + 2 * size * piece)
-    }
-
-    /// The number of members.
-    #[doc(alias = "shmem_team_n_pes")]
-    #[inline(always)]
-    pub fn size(&self) -> u32 {
-        self.size
-    }
-
-    /// This rank's index in the team, if it is a member.
-    #[doc(alias = "shmem_team_my_pe")]
-    #[inline(always)]
-    pub fn index(&self) -> Option<u32> {
-        (self.index < self.size).then_some(self.index)
-    }
-}
-
-/// Connects one block to the block of the same number on every member of a [`Team`].
+/// Connects one block, wave or thread to its counterpart on every member of a [`Team`].
 ///
-/// All threads of those blocks make the same calls in the same order, with the same arrays, and
-/// each gets its block's result. A call acts after what the block stored before it. When it returns
-/// `Ok`, its result is visible to the block and its arrays may be reused. Any number of calls can
-/// follow each other, within a launch and across launches.
+/// All their threads make the same calls in the same order, with the same arrays, and get the same
+/// result. A call acts after what the threads stored before it. When it returns `Ok`, its result is
+/// visible to them and its arrays may be reused. Any number of calls can follow each other, within a
+/// launch and across launches.
 ///
-/// If a member does not take part, the others get a timeout that names it. The team cannot be used
-/// after that.
+/// If a member does not take part, those that wait for it get a timeout that names it. The team
+/// cannot be used after that.
 ///
 /// ```
 /// use wavebell_core::{Net, Nic, Result, Sym, Team};
@@ -82,130 +42,117 @@ impl Team {
 pub struct Channel<'k, N> {
     net: Net<'k, N>,
     team: Team,
-    members: View<'k, Rank>,
-    /// The last round of each member, as it has signalled it.
-    arrivals: Sym<u64>,
-    /// The rounds done, then two words for each member.
-    notes: View<'k, u64>,
-    inboxes: Sym<u8>,
+    number: u32,
+    scope: Scope,
+    is_split: bool,
+    rounds_each_term: bool,
 }
 
-/// What a round sends to one member: where to, and what.
-type Transfer = (Sym<u8>, Sym<u8>);
-
 impl<'k, N: Nic> Net<'k, N> {
-    /// The calling block's channel of `team`. It fails on a rank that is not a member, and in a
-    /// block beyond the team's number of channels.
+    /// The channel of `team` that has the calling block's number, for calls by the whole block. It
+    /// fails on a rank that is not a member, and in a block beyond the team's number of channels.
     #[inline(always)]
     pub fn channel(&self, team: Team) -> Result<Channel<'k, N>> {
+        self.channel_at(team, self.block())
+    }
+
+    /// [`Self::channel`] for the channel with this `number`, which nothing else may use meanwhile.
+    #[inline(always)]
+    pub fn channel_at(&self, team: Team, number: u32) -> Result<Channel<'k, N>> {
         team.index().ok_or(Refusal::NotAMember)?;
-        let size = u64::from(team.size);
-        let start = |channel| Team::bytes(team.size, team.piece, channel);
-        let mine = team.memory.slice(start(self.block())..start(self.block() + 1))?;
-        let notes = lines(size)..lines(size) + lines(1 + 2 * size);
-        Ok(Channel {
-            net: *self,
-            team,
-            members: self.view(team.memory.cast().part(0, size)?)?,
-            arrivals: mine.cast().part(0, size)?,
-            inboxes: mine.slice(notes.end..mine.len())?,
-            notes: self.view(mine.slice(notes)?.cast())?,
-        })
+        self.view(team.memory.slice(team.bytes(number)..team.bytes(number.wrapping_add(1)))?)?;
+        Ok(Channel::new(*self, team, number))
     }
 }
 
 impl<'k, N: Nic> Channel<'k, N> {
     #[inline(always)]
-    fn size(&self) -> u64 {
-        self.team.size.into()
+    fn new(net: Net<'k, N>, team: Team, number: u32) -> Self {
+        Self { net, team, number, scope: Scope::Block, is_split: false, rounds_each_term: false }
     }
 
+    /// The same channel, for calls that the threads of `scope` make together. Members may differ in it.
     #[inline(always)]
-    fn me(&self) -> u64 {
-        self.team.index.into()
+    #[must_use]
+    pub fn by(self, scope: Scope) -> Self {
+        Self { scope, ..self }
     }
 
-    /// The member `step` places on. Members start at different peers, so that they spread out.
+    /// The same channel, for calls that all blocks of the launch make with the same arrays. Each block
+    /// moves and sees only its share of them. All members must launch as many blocks.
     #[inline(always)]
-    fn after(&self, step: u64) -> u64 {
-        let member = self.me() + step;
-        if member < self.size() { member } else { member - self.size() }
+    #[must_use]
+    pub fn split_among_blocks(self) -> Self {
+        Self { is_split: true, ..self }
+    }
+
+    /// The same channel, on which [`Self::call`] rounds floats of 16 bits after each term.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[must_use]
+    pub fn rounding_each_term(self) -> Self {
+        Self { rounds_each_term: true, ..self }
+    }
+
+    /// Its part of the team's memory.
+    #[inline(always)]
+    fn memory(&self) -> Sym<u8> {
+        let start = self.team.bytes(self.number);
+        self.team.memory.clip(start, self.team.bytes(self.number + 1) - start)
     }
 
     #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
-    fn peer(&self, member: u64) -> Peer<'k, N> {
-        self.net.nearest_peer(self.members.get(member), self.net.block() % self.net.qps().max(1))
-    }
-
-    /// Copies, with the whole block, what goes to this rank or to mapped memory.
-    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
-    fn store_all(&self, plan: &impl Fn(u64) -> Result<Transfer>) -> Result<()> {
-        for step in 0..self.size() {
-            let member = self.after(step);
-            let (to, from) = plan(member)?;
-            let mapped = match step {
-                0 if to.byte_range().start == from.byte_range().start
-                    && to.region() == from.region() =>
-                {
-                    None
-                }
-                0 => Some(self.net.view(to)?),
-                _ => self.peer(member).view(to)?,
-            };
-            if let Some(to) = mapped {
-                to.copy_from(&self.net, Scope::Block, self.net.view(from)?)?;
+    fn run(
+        &self,
+        (kind, root): (Kind, u32),
+        to: Sym<u8>,
+        from: Sym<u8>,
+        operation: &impl Operation,
+    ) -> Result<Schedule> {
+        let (item, alignment) = operation.item();
+        if kind != Kind::Barrier {
+            let addresses = self.net.view(to)?.address() | self.net.view(from)?.address();
+            if addresses & (alignment - 1) != 0 {
+                return Err(Refusal::Misaligned.into());
             }
         }
-        Ok(())
-    }
-
-    /// Posts the other transfers and the signals, and waits. The other members are divided among
-    /// the threads.
-    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
-    fn post_all(&self, round: u64, plan: &impl Fn(u64) -> Result<Transfer>) -> Result<()> {
-        let others = || Scope::Block.items(&self.net, self.size() - 1);
-        let (word, mut borrowed) = (self.arrivals.at(self.me())?, false);
-        for other in others() {
-            let member = self.after(other + 1);
-            let (peer, (to, from)) = (self.peer(member), plan(member)?);
-            let from = if peer.view(to)?.is_some() { from.none() } else { from };
-            borrowed |= !from.is_empty();
-            peer.post_signal(to, from, word, Signal::Set(round))?;
-        }
-        for other in others() {
-            let member = self.after(other + 1);
-            let peer = self.peer(member);
-            if borrowed {
-                peer.quiet()?;
-            }
-            peer.wait_until(self.arrivals.at(member)?, Compare::Ge(round))?;
-        }
-        Ok(())
-    }
-
-    /// Runs a round. `plan` takes a member, and this rank's piece of every member's inbox.
-    ///
-    /// Returns this rank's inbox, a piece for each member. It may be read until the next round.
-    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
-    fn round(&self, plan: impl Fn(u64, Sym<u8>) -> Result<Transfer>) -> Result<View<'k, u8>> {
-        // The block's stores come before the copies and the posts, and its loads of the last inbox
-        // before the signals that let the others go on to overwrite it.
-        self.net.sync_block();
-        let (round, piece) = (self.notes.load(0)? + 1, self.team.piece);
-        let inbox = self.inboxes.part(round % 2 * self.size() * piece, self.size() * piece)?;
-        let mine = inbox.part(self.me() * piece, piece)?;
-        let plan = {
+        let share = if self.is_split { (self.net.block(), self.net.blocks()) } else { (0, 1) };
+        let schedule =
+            Schedule::new(self.team, self.boxes(), kind, root, Arrays { to, from, item, share })?;
+        self.take_steps(
+            schedule,
+            operation,
             #[inline(always)]
-            |member| plan(member, mine)
+            |schedule, step, position, run| schedule.transfer(step, position, run),
+        )
+        .map(|(schedule, _)| schedule)
+    }
+
+    /// Any collective, on arrays of bytes. A kernel that chooses at run time has its code only once.
+    ///
+    /// Reductions of `f16` and `bf16` are carried out in `f32`. They are rounded once, and in a team
+    /// that reduces early also once for each host.
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    pub fn call(&self, collective: Collective, to: Sym<u8>, from: Sym<u8>) -> Result<()> {
+        let operation = match collective {
+            Collective::ReduceScatter(op, element) | Collective::AllReduce(op, element) => {
+                if (to.len() | from.len()) & (element.size() - 1) != 0 {
+                    return Err(Refusal::Misaligned.into());
+                }
+                Typed::new(op, element, self.rounds_each_term)?
+            }
+            _ => Typed::BYTES,
         };
-        self.store_all(&plan)?;
-        // Every thread's part of the copies comes before the signals.
-        self.net.sync_block();
-        Scope::Block.agree(&self.net, self.post_all(round, &plan))?;
-        if self.net.thread() == 0 {
-            self.notes.store(0, round)?;
+        let schedule = self.run((collective.kind(), collective.root()), to, from, &operation)?;
+        if collective == Collective::Broadcast(self.team.index) {
+            let (to, from) = schedule.arrays();
+            if self.own(to).address() != self.own(from).address() {
+                self.own(to).copy_from(&self.net, self.scope, self.own(from))?;
+            }
+            // The whole copy comes before what any thread does next.
+            self.scope.sync(&self.net);
         }
-        self.net.view(inbox)
+        Ok(())
     }
 
     /// Waits until every member has called it. It does not complete the caller's own puts: call
@@ -213,6 +160,61 @@ impl<'k, N: Nic> Channel<'k, N> {
     #[doc(alias = "shmem_team_sync")]
     #[inline(always)]
     pub fn barrier(&self) -> Result<()> {
-        self.round(|_, piece| Ok((piece, piece.none()))).map(drop)
+        self.call(Collective::Barrier, self.team.memory.none(), self.team.memory.none())
+    }
+
+    /// Copies `from` of member number `root` to the start of `to` on every member, the root too.
+    /// They may be the same array.
+    #[doc(alias = "shmem_broadcast")]
+    #[inline(always)]
+    pub fn broadcast<T: Pod>(&self, to: Sym<T>, from: Sym<T>, root: u32) -> Result<()> {
+        self.call(Collective::Broadcast(root), to.cast(), from.cast())
+    }
+
+    /// Gathers every member's `from` into `to`, in the members' order. `from` may be this member's
+    /// part of `to`.
+    #[doc(alias = "shmem_fcollect")]
+    #[inline(always)]
+    pub fn all_gather<T: Pod>(&self, to: Sym<T>, from: Sym<T>) -> Result<()> {
+        self.call(Collective::AllGather, to.cast(), from.cast())
+    }
+
+    /// Sends each member `count` items. `from` has them one member after the other, and `to`, which
+    /// must not overlap it, gets `count` from each member likewise.
+    #[doc(alias = "shmem_alltoall")]
+    #[inline(always)]
+    pub fn all_to_all_equal<T: Pod>(&self, to: Sym<T>, from: Sym<T>, count: u64) -> Result<()> {
+        let from = from.part(0, count.saturating_mul(self.team.size.into()))?;
+        self.call(Collective::AllToAll, to.cast(), from.cast())
+    }
+
+    /// `from` has a part as long as `to` for each member. Reduces all members' parts for this
+    /// member into `to`, item by item: `operation(operation(first, second), third)` and so on. A team
+    /// that reduces early does so within each host, and then over the hosts.
+    ///
+    /// `to` may be this member's part of `from`.
+    #[inline(always)]
+    pub fn reduce_scatter<T: Pod>(
+        &self,
+        to: Sym<T>,
+        from: Sym<T>,
+        operation: impl Fn(T, T) -> T,
+    ) -> Result<()> {
+        let operation = Closure(&operation, PhantomData);
+        self.run((Kind::ReduceScatter, 0), to.cast(), from.cast(), &operation).map(drop)
+    }
+
+    /// Reduces `from` of all members into the start of `to` on every member, in the same order as
+    /// [`reduce_scatter`](Self::reduce_scatter). They may be the same array.
+    #[doc(alias = "shmem_sum_reduce")]
+    #[inline(always)]
+    pub fn all_reduce<T: Pod>(
+        &self,
+        to: Sym<T>,
+        from: Sym<T>,
+        operation: impl Fn(T, T) -> T,
+    ) -> Result<()> {
+        let operation = Closure(&operation, PhantomData);
+        self.run((Kind::AllReduce, 0), to.cast(), from.cast(), &operation).map(drop)
     }
 }

@@ -93,6 +93,7 @@ pub struct AtomicRef<'k, T> {
 impl<'k, T: Scalar> View<'k, T> {
     /// The item at `index`, for atomic accesses by the threads of this GPU.
     #[inline(always)]
+    #[track_caller]
     pub fn atomic(self, index: u64) -> Result<AtomicRef<'k, T>> {
         // SAFETY: `address_of` has checked that the item lies within the array, which is aligned.
         Ok(unsafe { AtomicRef::new(arch::global_ptr(self.address_of(index)?)) })

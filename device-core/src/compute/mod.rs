@@ -8,5 +8,7 @@ mod shared;
 mod wave;
 
 pub use atomic::{AtomicRef, Integer, Scalar};
+pub(crate) use reduce::wave_words;
+pub(crate) use shared::LIBRARY_ARRAY;
 pub use shared::SharedArray;
 pub use wave::Wave;

@@ -9,7 +9,7 @@ const MAX_WAVES: usize = if arch::IS_GPU { 32 } else { 1024 };
 
 /// A word for each wave of the block, through which it hands a value to the others.
 #[inline(always)]
-pub(super) fn wave_words<'k, N: Nic>(net: &Net<'k, N>) -> SharedArray<'k, u64> {
+pub(crate) fn wave_words<'k, N: Nic>(net: &Net<'k, N>) -> SharedArray<'k, u64> {
     net.shared::<u64, MAX_WAVES, LIBRARY_ARRAY>()
 }
 

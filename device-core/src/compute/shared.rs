@@ -3,11 +3,12 @@
 
 use super::{AtomicRef, Scalar};
 use crate::arch::{self, SHARED_ARRAYS, SHARED_BYTES};
-use crate::{Net, Nic, Refusal, Result};
+use crate::diagnostics::out_of_bounds;
+use crate::{Net, Nic, Result};
 use core::marker::PhantomData;
 
 /// The number of the array that block reductions and the grid barrier use.
-pub(super) const LIBRARY_ARRAY: u32 = 4;
+pub(crate) const LIBRARY_ARRAY: u32 = 4;
 
 /// An array in the memory that the threads of a block share: CUDA's `__shared__`, or AMD's LDS. It
 /// comes from [`Net::shared`].
@@ -26,8 +27,8 @@ impl<'k, N: Nic> Net<'k, N> {
     /// starts.
     ///
     /// Calls with the same `ID` and the same size in bytes give the same memory, and arrays with
-    /// different numbers never overlap. Numbers 0 to 3 are free for your kernel. Block reductions
-    /// and [`Net::sync_grid`] overwrite number 4, and [`moe`](crate::moe) overwrites number 5.
+    /// different numbers never overlap. Numbers 0 to 3 are free for your kernel. Calls by a whole
+    /// block and [`Net::sync_grid`] overwrite number 4, and [`moe`](crate::moe) overwrites number 5.
     ///
     /// An array has at most 32 KiB, and takes its size rounded up to a power of two. The memory is
     /// part of the kernel's code, so a launch does not have to ask for it.
@@ -73,16 +74,18 @@ impl<'k, T: Scalar> SharedArray<'k, T> {
     }
 
     #[inline(always)]
+    #[track_caller]
     fn item(self, index: u32) -> Result<*mut T> {
         if index >= self.len {
-            return Err(Refusal::OutOfBounds.into());
+            return Err(out_of_bounds(index.into(), self.len.into()));
         }
         // SAFETY: the index has just been checked against the array's length.
         Ok(unsafe { self.start.add(index as usize) })
     }
 
-    /// The item at `index`, or [`Refusal::OutOfBounds`].
+    /// The item at `index`, or [`Refusal::OutOfBounds`](crate::Refusal::OutOfBounds).
     #[inline(always)]
+    #[track_caller]
     pub fn load(self, index: u32) -> Result<T> {
         if !arch::IS_GPU {
             // A race of plain accesses would be undefined behaviour on the CPU.
@@ -94,6 +97,7 @@ impl<'k, T: Scalar> SharedArray<'k, T> {
 
     /// Stores the item at `index`.
     #[inline(always)]
+    #[track_caller]
     pub fn store(self, index: u32, value: T) -> Result<()> {
         if arch::IS_GPU {
             // SAFETY: `item` gives an aligned pointer into the array.
@@ -106,6 +110,7 @@ impl<'k, T: Scalar> SharedArray<'k, T> {
 
     /// The item at `index`, for atomic accesses.
     #[inline(always)]
+    #[track_caller]
     pub fn atomic(self, index: u32) -> Result<AtomicRef<'k, T>> {
         // SAFETY: `item` gives an aligned pointer into the array, which lasts as long as the block.
         Ok(unsafe { AtomicRef::new(self.item(index)?) })

@@ -78,7 +78,7 @@ impl Element {
 macro_rules! float_op {
     ($name:ident: $float:ty) => {
         #[inline(always)]
-        fn $name(self, target: $float, source: $float) -> $float {
+        pub(crate) fn $name(self, target: $float, source: $float) -> $float {
             let arithmetic = if self == Self::Sum { target + source } else { target * source };
             let is_beyond =
                 (self == Self::Min) & (source < target) | (self == Self::Max) & (source > target);
@@ -111,7 +111,7 @@ impl Op {
 
     /// Both values are shifted into the high bits, where sums and comparisons work for every width.
     #[inline(always)]
-    fn on_integers(self, element: Element, target: u64, source: u64) -> u64 {
+    pub(crate) fn on_integers(self, element: Element, target: u64, source: u64) -> u64 {
         let spare = 64 - 8 * element.size() as u32;
         let (high_target, high_source) = (target << spare, source << spare);
         let source_is_less = match element.is_signed_integer() {

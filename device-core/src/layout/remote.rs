@@ -3,8 +3,8 @@
 use super::flat::{LayoutRecord, Link};
 use super::table::Spot;
 use super::view::Map;
-use super::{Bytes, BytesMut, Layout, Piece, Source, Target, Workers, copy, pack};
-use crate::{MAX_MESSAGE, Net, Nic, Qp, Refusal, Request, Result, Scope, Sym};
+use super::{Bytes, BytesMut, Layout, Piece, Source, Target, Workers, copy};
+use crate::{MAX_MESSAGE, Net, Nic, Qp, Refusal, Request, Result, Scope, Sym, View, arch};
 use core::ops::Range;
 
 /// Runs of at least this many bytes, on average, are faster with one WQE each than packed.
@@ -44,7 +44,8 @@ pub struct Place<'a> {
     pub layout: &'a Layout,
 }
 
-/// A put or a get between two layouts of one size.
+/// A put or a get between two layouts of one size. With peer memory it is a copy by the calling
+/// threads, which leaves the data where its route would.
 #[derive(Clone, Copy, Debug)]
 pub struct Strided<'a> {
     /// This rank's end.
@@ -76,6 +77,23 @@ fn span(layout: &Layout) -> u64 {
 #[inline(always)]
 fn range(start: u64, len: u64) -> Range<u64> {
     start..start.wrapping_add(len)
+}
+
+/// The layout of the same bytes once they are packed.
+#[inline(always)]
+fn packed(Layout(layout): &Layout) -> Layout {
+    let high = layout.size as i64;
+    Layout(LayoutRecord { start: 0, depth: 0, body: Link::RUN, low: 0, high, ..*layout })
+}
+
+/// The bytes of `array` at the peer of `qp`, if they are peer memory.
+#[inline(always)]
+fn mapped<'k, N: Nic>(
+    net: &Net<'k, N>,
+    qp: &Qp<'_, N>,
+    array: Sym<u8>,
+) -> Result<Option<View<'k, u8>>> {
+    net.nearest_peer(qp.peer(), 0).view(array)
 }
 
 impl Route {
@@ -186,20 +204,33 @@ impl<'a> Strided<'a> {
     pub fn put<N: Nic>(&self, net: &Net<'a, N>, scope: Scope, qp: &Qp<'_, N>) -> Result<Landing> {
         let (workers, size) = (Workers::of(net, scope), self.local.layout.size());
         let [local, remote] = self.wires(net, true)?;
+        let is_staged = self.route == Route::Staged;
+        let mapped =
+            mapped(net, qp, if is_staged { self.remote_staging } else { self.remote.data })?;
         let packs = self.route != Route::Direct && !self.local.layout.is_contiguous();
         // What any thread has stored in the source comes before the others' loads and posts.
         scope.sync(net);
         let mut result = Ok(());
-        if packs {
-            let to: BytesMut<'_> = self.staging(net, size)?;
+        if packs | mapped.is_some() {
+            let bytes =
+                if let Some(mapped) = mapped { mapped.into() } else { self.staging(net, size)? };
+            let is_in_place = mapped.is_some() & !is_staged;
+            let layout = if is_in_place { *self.remote.layout } else { packed(self.remote.layout) };
+            let bytes: BytesMut<'_> = if is_in_place { bytes } else { bytes.slice(0..size)? };
+            let to = Target { bytes, map: Map::unchecked(&layout, remote.map.table) };
             let from = Source::new(net, self.local.data, self.local.layout)?;
-            result = pack(workers, to, &from, Piece::ALL).map(drop);
-            // Every thread's packed bytes come before any thread's post.
+            result = copy(workers, &to, &from, Piece::ALL).map(drop);
+            // Every thread's bytes come before any thread's post.
             scope.sync(net);
+        }
+        if mapped.is_some() {
+            // The stores come before the caller's signal, for the peer.
+            arch::release_to_nic();
+            return result.map(|()| self.route.landing());
         }
         let wires = [
             local.staged(packs, self.local_staging, 0),
-            remote.staged(self.route == Route::Staged, self.remote_staging, 0),
+            remote.staged(is_staged, self.remote_staging, 0),
         ];
         if result.is_ok() {
             result = post_runs(workers, qp, wires, size, |from, to| Request::write(to, from));
@@ -218,29 +249,38 @@ impl<'a> Strided<'a> {
     pub fn get<N: Nic>(&self, net: &Net<'a, N>, scope: Scope, qp: &Qp<'_, N>) -> Result<()> {
         let (workers, theirs) = (Workers::of(net, scope), self.remote.layout.0);
         let [local, remote] = self.wires(net, false)?;
+        let mapped = mapped(net, qp, self.remote.data)?;
         let (stages, whole) = (self.route != Route::Direct, self.route == Route::Staged);
         let len = if whole { span(self.remote.layout) } else { theirs.size };
-        let staged = if stages { Some(self.staging(net, len)?) } else { None };
+        let source = match mapped {
+            Some(mapped) => Some(mapped.into()),
+            None if stages => Some(self.staging(net, len)?),
+            None => None,
+        };
         let wires = [
             local.staged(stages, self.local_staging, 0),
             remote.staged(whole, remote.data, theirs.low as u64),
         ];
         // Every thread's earlier use of the target and of the staged bytes comes before the reads.
         scope.sync(net);
-        let posted = post_runs(workers, qp, wires, len, Request::read);
-        // A quiet covers the posts that have returned, so those of all threads come first.
-        scope.sync(net);
-        let mut result = posted.and(qp.quiet());
-        if let Some(bytes) = staged {
-            let start = theirs.start.wrapping_sub(theirs.low);
-            let layout = Layout(LayoutRecord {
-                start: if whole { start } else { 0 },
-                depth: if whole { theirs.depth } else { 0 },
-                body: if whole { theirs.body } else { Link::RUN },
-                low: 0,
-                high: len as i64,
-                ..theirs
-            });
+        let mut result = Ok(());
+        if mapped.is_some() {
+            // These loads must not be served from lines that an earlier get left in a cache.
+            arch::acquire_from_nic();
+        } else {
+            let posted = post_runs(workers, qp, wires, len, Request::read);
+            // A quiet covers the posts that have returned, so those of all threads come first.
+            scope.sync(net);
+            result = posted.and(qp.quiet());
+        }
+        if let Some(bytes) = source {
+            // A staged copy of the peer's layout starts at its lowest byte.
+            let shift = if mapped.is_some() { 0 } else { theirs.low };
+            let [start, low, high] = [theirs.start, theirs.low, theirs.high];
+            let (start, low, high) =
+                (start.wrapping_sub(shift), low.wrapping_sub(shift), high.wrapping_sub(shift));
+            let shifted = Layout(LayoutRecord { start, low, high, ..theirs });
+            let layout = if whole | mapped.is_some() { shifted } else { packed(&shifted) };
             let from = Source { bytes, map: Map::unchecked(&layout, remote.map.table) };
             let to = Target::new(net, self.local.data, self.local.layout)?;
             if result.is_ok() {

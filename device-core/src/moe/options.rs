@@ -18,16 +18,19 @@ pub enum Layout {
     Rank,
 }
 
-/// Where combine adds a token's rows. Either way, every run of a job gives the same bits.
+/// Where combine adds a token's rows, and where a [`Team`](crate::Team) reduces. Either way, every run
+/// of a job gives the same bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reduce {
     /// Every row travels to the token's rank, which adds them in `f32` in the order of the token's
-    /// choices and rounds once. The bits are the same for any number of ranks.
+    /// choices and rounds once. The bits are the same for any number of ranks. A team reduces in its
+    /// members' order.
     #[default]
     Ordered,
     /// The rows of a rank are added there and rounded to bf16, and where combine forwards, so are
-    /// those of a host. Fewer bytes travel. [`Layout::Rank`] implies it.
+    /// those of a host. Fewer bytes travel. [`Layout::Rank`] implies it. A team reduces within
+    /// each host, and then over the hosts.
     Early,
 }
 

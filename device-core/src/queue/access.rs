@@ -162,7 +162,7 @@ macro_rules! counters {
 }
 
 impl<N: Nic> Queue<'_, N> {
-    counters!(reserved, progress, rung, owner_hint);
+    counters!(reserved, progress, rung, owner_hint, quiet_hint);
 
     #[inline(always)]
     pub fn layout(self) -> Layout {

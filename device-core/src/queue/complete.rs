@@ -7,9 +7,20 @@ use super::send::post_empty_write;
 use super::{Outcome, Qp, Sharing, Ticket, wait};
 use crate::arch;
 use crate::deadline::{Deadline, PollResult};
+use crate::ids::Position;
 use crate::nic::Side;
-use crate::{Memory, Nic, Refusal, Result, Status, Wait};
+use crate::{Memory, Nic, Refusal, Result, Status, View, Wait};
 use core::cell::Cell;
+
+/// A quiet of many queue pairs first posts on all of them and then waits, so that it takes one round
+/// trip and not one for each.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Post,
+    /// It posts again only if something else has been posted since.
+    Wait,
+    Both,
+}
 
 impl<N: Nic, S: Sharing> Qp<'_, N, S> {
     #[inline(always)]
@@ -36,9 +47,7 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
             },
         )?;
         if done {
-            self.flush_nic_writes()?;
-            // The completion comes before the caller's loads of what a read or an atomic fetched.
-            arch::acquire_from_nic();
+            self.acquire_completed()?;
         }
         Ok(done)
     }
@@ -47,6 +56,12 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
     /// may then be reused, and the data that they fetched is visible.
     #[inline(always)]
     pub fn wait(&self, ticket: Ticket) -> Result<()> {
+        self.wait_for(ticket)?;
+        self.acquire_completed()
+    }
+
+    #[inline(always)]
+    fn wait_for(&self, ticket: Ticket) -> Result<()> {
         self.each_qp(
             self.check(ticket),
             #[inline(always)]
@@ -64,30 +79,68 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
                     }
                 }
             },
-        )?;
-        self.flush_nic_writes()?;
-        // The completion comes before the caller's loads of what a read or an atomic fetched.
-        arch::acquire_from_nic();
-        Ok(())
+        )
+    }
+
+    /// [`Self::wait`] for the signalled request whose end is in the first word of `note`, if there is
+    /// one, and clears that word. It makes no fetched data visible.
+    #[inline(always)]
+    pub(crate) fn wait_for_noted(&self, note: View<'_, u64>) -> Result<()> {
+        let end = note.get(0);
+        if end == 0 {
+            return Ok(());
+        }
+        note.set(0, 0);
+        self.wait_for(self.ticket(Side::Send, Position(end as u32)))
     }
 
     /// Waits until every request whose post has returned, deferred or not, has completed. Their
     /// buffers may then be reused, and the data that they fetched is visible.
     #[inline(always)]
     pub fn quiet(&self) -> Result<()> {
+        self.quiet_phase(Phase::Both)?;
+        self.acquire_completed()
+    }
+
+    /// Makes what completed requests have fetched visible to the caller.
+    #[inline(always)]
+    pub(crate) fn acquire_completed(&self) -> Result<()> {
+        self.flush_nic_writes()?;
+        // The completion comes before the caller's loads of what reads and atomics fetched.
+        arch::acquire_from_nic();
+        Ok(())
+    }
+
+    /// Whether it is connected, and has failed or has requests outstanding. Lanes ask side by side.
+    #[inline(always)]
+    pub(crate) fn needs_quiet(&self) -> bool {
+        let queue = self.state().queue(Side::Send);
+        let reserved = Reserved(queue.reserved().load_each());
+        let progress = Progress(queue.progress().load_each());
+        let is_connected =
+            poll::first_error(self.state()) != self.refuse(Refusal::NoSuchQp).to_bits();
+        is_connected & (progress.has_failed() | (reserved.position() != progress.completed()))
+    }
+
+    /// A quiet or one of its halves, without the acquire.
+    #[inline(always)]
+    pub(crate) fn quiet_phase(&self, phase: Phase) -> Result<()> {
         self.each_qp(
             Ok(()),
             #[inline(always)]
             |group, qp| {
                 let queue = qp.queue(Side::Send);
-                let mut idle = false;
+                let (mut idle, mut is_posted, mut end) = (false, false, Position(0));
                 let progress = wait::elect(
                     group,
                     #[inline(always)]
                     || {
                         let reserved = queue.reserved().fetch();
+                        let hint =
+                            if phase == Phase::Both { 0 } else { queue.quiet_hint().load_each() };
                         let progress = poll::progress(queue);
-                        idle = Reserved(reserved.get()).position() == progress.completed();
+                        end = Reserved(reserved.get()).position();
+                        (idle, is_posted) = (end == progress.completed(), hint == end.to_note());
                         progress
                     },
                 );
@@ -97,7 +150,15 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
                 // Requests complete in order, so the completion of one more signalled request
                 // covers them all. Its doorbell also rings for the deferred ones. If this post
                 // fails, the wait returns at once.
-                let end = post_empty_write::<N, S>(group, qp, true).value;
+                if phase == Phase::Both || !group.any(is_posted) {
+                    end = post_empty_write::<N, S>(group, qp, true).value;
+                }
+                if phase == Phase::Post {
+                    if group.leads() {
+                        queue.quiet_hint().store(end.to_note());
+                    }
+                    return Outcome::of(progress, ());
+                }
                 Outcome::of(
                     wait::elect(
                         group,
@@ -107,11 +168,13 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
                     (),
                 )
             },
-        )?;
-        self.flush_nic_writes()?;
-        // The completion comes before the caller's loads of what reads and atomics fetched.
-        arch::acquire_from_nic();
-        Ok(())
+        )
+    }
+
+    /// Ends a quiet in two phases, so that its hint cannot match again once the counters have wrapped.
+    #[inline(always)]
+    pub(crate) fn clear_quiet_hint(&self) {
+        self.state().queue(Side::Send).quiet_hint().store(0);
     }
 
     /// Waits until the 64-bit word at byte `offset` of `memory` is `at_least` that value, and

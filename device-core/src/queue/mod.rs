@@ -29,6 +29,7 @@ mod sharing;
 pub(crate) mod trace;
 mod wait;
 
+pub(crate) use complete::Phase;
 pub use flush::FlushWords;
 pub use marks::{mark_image, mark_words};
 pub use receive::Received;

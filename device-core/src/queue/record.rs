@@ -176,7 +176,9 @@ pub struct Counters {
     pub rung: u64,
     /// A position at which the token was stored with no deferred entry before it.
     pub owner_hint: u64,
-    more_padding: [u64; 13],
+    /// The end of an empty write that a quiet has posted and has yet to wait for, or 0.
+    pub quiet_hint: u64,
+    more_padding: [u64; 12],
 }
 
 impl Counters {

@@ -112,7 +112,7 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
         word: Remote,
         signal: Signal,
         requests: impl Fn(Request) -> [Request; K],
-    ) -> Result<()> {
+    ) -> Result<Position> {
         if !word.address().0.is_multiple_of(8) {
             return Err(self.refuse(crate::Refusal::Misaligned));
         }
@@ -121,12 +121,12 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
             // with the same masked swap.
             Signal::Set(value) if N::REORDERS_WRITES => {
                 let swap = Request::masked64(word, self.state().sink(), Masked::Swap(value));
-                return self.submit::<false, false, K>(&requests(swap)).map(drop);
+                return self.submit::<false, false, K>(&requests(swap));
             }
             Signal::Set(value) => Request::write_inline(word, &value.to_ne_bytes()),
             Signal::Add(value) => Request::fetch_add(word, self.state().sink(), value),
         };
-        self.submit::<false, true, K>(&requests(request)).map(drop)
+        self.submit::<false, true, K>(&requests(request))
     }
 
     /// Changes the 64-bit `word` at the peer, after every write whose post on this queue pair has
@@ -139,17 +139,32 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
             #[inline(always)]
             |signal| [signal],
         )
+        .map(drop)
     }
 
     /// [`Self::put`] and then [`Self::signal`], under one doorbell. The signal arrives even if
     /// `from` is empty.
     #[inline(always)]
     pub fn put_signal(&self, to: Remote, from: Local, word: Remote, signal: Signal) -> Result<()> {
+        self.put_signal_with(to, from, word, signal, false).map(drop)
+    }
+
+    /// [`Self::put_signal`], which returns the end of its requests. If it `is_signaled`, that can be
+    /// waited for.
+    #[inline(always)]
+    pub(crate) fn put_signal_with(
+        &self,
+        to: Remote,
+        from: Local,
+        word: Remote,
+        signal: Signal,
+        is_signaled: bool,
+    ) -> Result<Position> {
         self.submit_signal(
             word,
             signal,
             #[inline(always)]
-            |signal| [Request::write(to, from), signal],
+            |signal| [Request::write(to, from), signal.signaled(is_signaled)],
         )
     }
 

@@ -89,6 +89,21 @@ impl<'k, N: Nic> Net<'k, N> {
             record => Ok(Sdma { net: *self, ring: unsafe { Ring::at(record, self.thread) } }),
         }
     }
+
+    /// The queue for copies to `rank`, which is the same in all active lanes.
+    #[inline(always)]
+    pub(crate) fn sdma_to(&self, rank: Rank) -> Result<Sdma<'k, N>> {
+        let sdma = self.sdma()?;
+        let links = sdma.ring.layout().links;
+        if (links == 0) | (rank.0 >= self.ranks()) {
+            return Ok(sdma);
+        }
+        // SAFETY: the host keeps a word for each rank, and the records that they name, through the launch.
+        unsafe {
+            let record = crate::handle::constant(links + 8 * u64::from(rank.0));
+            Ok(Sdma { ring: Ring::at(record, self.thread), ..sdma })
+        }
+    }
 }
 
 impl<'k, N: Nic> Sdma<'k, N> {

@@ -31,6 +31,8 @@ pub struct SdmaLayout {
     pub stopped: u64,
     /// How many ticks of the clock a wait may pass without progress.
     pub timeout: u64,
+    /// The address of a word for each rank, or 0. It is that of the record for copies to that rank.
+    pub links: u64,
 }
 
 /// An SDMA queue in device memory. Each word that changes has a cache line of its own.
@@ -39,7 +41,7 @@ pub struct SdmaLayout {
 pub struct SdmaRecord {
     /// Where its parts are.
     pub layout: SdmaLayout,
-    padding: [u64; 8],
+    padding: [u64; 7],
     /// The next entry to reserve.
     pub reserved: u64,
     after_reserved: [u64; 15],

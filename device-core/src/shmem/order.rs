@@ -1,7 +1,8 @@
 //! Ordering and completion.
 
-use super::{Peer, no_such_qp};
+use super::Peer;
 use crate::net::Paths;
+use crate::queue::Phase;
 use crate::{Net, Nic, Rank, Result, Scope, arch};
 
 impl<N: Nic> Peer<'_, N> {
@@ -47,24 +48,32 @@ fn release_stores<N: Nic>(net: &Net<'_, N>) {
 
 impl<N: Nic> Net<'_, N> {
     /// [`Peer::quiet`] for every connected peer and queue pair, divided among the threads of
-    /// `scope`. If one has failed, the others are still waited for.
+    /// `scope`. It takes one round trip however many those are. If one has failed, the others are
+    /// still waited for.
     #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     #[doc(alias = "shmem_quiet")]
     pub fn quiet(&self, scope: Scope) -> Result<()> {
         scope.sync(self);
         release_stores(self);
-        let (qps, mut result) = (self.qps().max(1), Ok(()));
-        for number in scope.items(self, (self.ranks() * qps).into()) {
-            let (rank, index) = (Rank(number as u32 / qps), number as u32 % qps);
-            let unconnected = no_such_qp(rank, index);
-            let done = match self.qp(rank, index) {
-                Ok(qp) => qp.quiet(),
-                Err(error) => Err(error),
-            };
-            if done != Err(unconnected) {
-                result = result.and(done);
+        let (qps, mut phase, mut result) = (self.qps().max(1), Phase::Post, Ok(()));
+        loop {
+            let mut has_posted = false;
+            for number in scope.across_waves(self, self.ranks() * qps) {
+                let qp = self.nearest_peer(Rank(number / qps), number % qps).qp();
+                if qp.needs_quiet() {
+                    result = result.and(qp.quiet_phase(phase));
+                    has_posted = true;
+                }
+                if phase == Phase::Wait {
+                    qp.clear_quiet_hint();
+                }
             }
+            if (phase == Phase::Wait) | !has_posted {
+                break;
+            }
+            phase = Phase::Wait;
         }
-        scope.agree(self, result)
+        let acquired = self.nearest_peer(self.rank(), 0).qp().acquire_completed();
+        scope.agree(self, result.and(acquired))
     }
 }

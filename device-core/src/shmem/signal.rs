@@ -3,6 +3,7 @@
 use super::ends::End;
 use super::{Peer, first_word};
 use crate::arch::{self, SystemWord};
+use crate::ids::Position;
 use crate::net::Paths;
 use crate::nic::Side;
 use crate::{Net, Nic, Result, Signal, Sym};
@@ -122,8 +123,7 @@ impl<N: Nic> Peer<'_, N> {
     }
 
     /// One thread's put with signal, where `from` is empty if the data has been stored already.
-    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
-    #[allow(unsafe_code)]
+    #[inline(always)]
     pub(crate) fn post_signal<T: Pod>(
         &self,
         to: Sym<T>,
@@ -131,6 +131,21 @@ impl<N: Nic> Peer<'_, N> {
         word: Sym<u64>,
         signal: Signal,
     ) -> Result<()> {
+        self.post_signal_with(to, from, word, signal, false).map(drop)
+    }
+
+    /// [`Self::post_signal`], which returns the end of its requests. If it `is_signaled` and has data,
+    /// that can be waited for.
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    #[allow(unsafe_code)]
+    pub(crate) fn post_signal_with<T: Pod>(
+        &self,
+        to: Sym<T>,
+        from: Sym<T>,
+        word: Sym<u64>,
+        signal: Signal,
+        is_signaled: bool,
+    ) -> Result<Position> {
         let ((from, to), (_, word)) = (self.ends(from, to), self.ends(word, word));
         if !(from.exists() & to.exists() & word.exists()) {
             return Err(self.refusal(if from.exists() { word } else { from }, to));
@@ -140,10 +155,10 @@ impl<N: Nic> Peer<'_, N> {
         if by_memory & from.local().is_empty() & (word.mapped() != 0) & is_word {
             // SAFETY: the word is aligned, and lies within a buffer that is mapped for the launch.
             apply(unsafe { SystemWord::at(word.mapped()) }, signal);
-            return Ok(());
+            return Ok(Position(0));
         }
         self.release_before_post(word);
-        self.qp().put_signal(to.remote(), from.local(), word.remote(), signal)
+        self.qp().put_signal_with(to.remote(), from.local(), word.remote(), signal, is_signaled)
     }
 
     /// [`put_signal_nbi`](Self::put_signal_nbi), after which `from` may be changed.

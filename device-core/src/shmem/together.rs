@@ -1,39 +1,22 @@
 //! How the threads of a scope agree on one result.
 //!
-//! Each thread of a launch has two words of scratch memory. One receives what its atomics fetch.
-//! Through the other, a block's first thread passes a value to the rest of the block.
+//! A wave does so through its registers, and a block through a word of its shared memory.
 
-use crate::arch::{SystemWord, uniform64};
+use crate::arch::uniform64;
+use crate::compute::wave_words;
 use crate::scope::wave_mask;
 use crate::{Error, Net, Nic, Refusal, Region, Result, Scope, Sym};
 
-/// The scratch region, and the offset there of the words of `thread` of the caller's block.
-#[inline(always)]
-fn scratch<N: Nic>(net: &Net<'_, N>, thread: u32) -> (Region, u64) {
-    let region = Region(net.record.scratch.wrapping_sub(1).into());
-    (region, 16 * u64::from(net.block() * net.threads() + thread))
-}
-
-/// The second word of the block's first thread. It is refused unless every thread has its words.
-#[allow(unsafe_code)]
-#[inline(always)]
-fn block_word<N: Nic>(net: &Net<'_, N>) -> Result<SystemWord> {
-    let (region, offset) = scratch(net, 0);
-    // SAFETY: the rank and the NIC exist.
-    let record = unsafe { net.region(region, net.rank(), 0) }.unwrap_or_default();
-    if record.len < 16 * u64::from(net.blocks() * net.threads()) {
-        return Err(Refusal::NoScratch.into());
-    }
-    // SAFETY: the word lies within the buffer, which starts on a page.
-    Ok(unsafe { SystemWord::at(record.address.0 + offset + 8) })
-}
-
-/// Where the calling thread's atomics leave what they fetch.
+/// The calling thread's 16 bytes of the heap's scratch memory, where the NIC leaves what it fetches.
+/// It is refused unless every thread of the launch has its own.
 #[inline(always)]
 pub fn landing<N: Nic>(net: &Net<'_, N>) -> Result<Sym<u64>> {
-    block_word(net)?;
-    let (region, offset) = scratch(net, net.thread());
-    Ok(Sym::new(region, offset, 1))
+    let region = Region(net.record.scratch.wrapping_sub(1).into());
+    let len = net.memory(region).map_or(0, |memory| memory.len());
+    if len < 16 * u64::from(net.blocks() * net.threads()) {
+        return Err(Refusal::NoScratch.into());
+    }
+    Ok(Sym::new(region, 16 * u64::from(net.block() * net.threads() + net.thread()), 1))
 }
 
 #[inline(always)]
@@ -62,20 +45,18 @@ impl Scope {
             Self::Thread => Ok(value),
             Self::Wave => Ok(of_lane(net, 0, value)),
             Self::Block => {
-                let word = block_word(net)?;
+                let words = wave_words(net);
                 if net.thread() == 0 {
-                    word.store(value);
+                    words.store(0, value)?;
                 }
                 net.sync_block();
-                Ok(uniform64(word.load()))
+                Ok(uniform64(words.load(0)?))
             }
         }
     }
 
     /// Waits as [`Self::sync`] does, and gives every thread the same result: an error, if any of
     /// them has one. So they all go on or all return, and none is missed at a later call.
-    ///
-    /// A block needs a heap for this.
     #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn agree<N: Nic>(self, net: &Net<'_, N>, result: Result<()>) -> Result<()> {
         match self {
@@ -88,19 +69,19 @@ impl Scope {
                 }
             }
             Self::Block => {
-                let word = block_word(net)?;
+                let words = wave_words(net);
                 // The last loads of the word come before it is cleared, that before any error is
                 // stored, and those stores before the loads.
                 net.sync_block();
                 if net.thread() == 0 {
-                    word.store(0);
+                    words.store(0, 0)?;
                 }
                 net.sync_block();
                 if result.is_err() {
-                    word.store(pack(result));
+                    words.store(0, pack(result))?;
                 }
                 net.sync_block();
-                unpack(uniform64(word.load()))
+                unpack(uniform64(words.load(0)?))
             }
         }
     }
@@ -112,9 +93,6 @@ impl Scope {
         net: &Net<'_, N>,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        if self == Self::Block {
-            block_word(net)?;
-        }
         self.sync(net);
         let result = if self.index(net) == 0 { work() } else { Ok(()) };
         unpack(self.share(net, pack(result))?)

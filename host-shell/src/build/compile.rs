@@ -111,7 +111,7 @@ pub(super) fn compile(project: &Project, arch: &Arch, cache: &Path) -> Result<Co
         return Ok(Compiled { code: kept.code, inputs });
     }
     let code = match (arch.is_amd(), project.is_library) {
-        (true, true) => finish::library(bitcode, &toolchain),
+        (true, true) => finish::library(bitcode, arch, &toolchain),
         (true, false) => finish::code_object(bitcode, arch, &toolchain, &project.folder),
         (false, _) => finish::ptx(&bitcode, plain, arch, &toolchain),
     }?;

@@ -1,4 +1,7 @@
-//! From a build's linked IR to the GPU's code, with the jumps threaded on the way.
+//! From a build's linked IR to the GPU's code, with calls inlined and jumps threaded on the way.
+//!
+//! A call that passes a struct needs scratch memory on a GPU, and LLVM's limits on inlining leave such
+//! calls in a kernel that is written naturally. So whatever is left is inlined here.
 //!
 //! After a `?`, the way on and the way out first join, and then part again on the `Result`'s tag. At
 //! that join LLVM takes the payload that an error lacks to be that of the loop's last round, so every
@@ -16,15 +19,21 @@ use std::path::Path;
 use std::process::Command;
 
 /// None if this Rust has no LLVM library. Its code is then as right, and takes more registers.
-fn threaded(bitcode: &[u8], is_amd: bool, toolchain: &Toolchain) -> Result<Option<Module>> {
+fn threaded(bitcode: &[u8], arch: &Arch, toolchain: &Toolchain) -> Result<Option<Module>> {
     let Some(module) = Module::parse(bitcode, toolchain)? else { return Ok(None) };
-    bounds::apply(&module, is_amd)?;
-    module.run(c"function(jump-threading,instsimplify,adce)").map(|()| Some(module))
+    bounds::apply(&module, arch.is_amd())?;
+    if module.inline_all()? {
+        // `targets/gpus.toml` says why the pass that prepares code generation is among these.
+        let passes =
+            c"always-inline,require<profile-summary>,function(codegenprepare,sroa),lto<O3>";
+        module.run(passes, Some(&module.machine(arch)?))?;
+    }
+    module.run(c"function(jump-threading,instsimplify,adce)", None).map(|()| Some(module))
 }
 
 /// The bitcode of a library for AMD GPUs.
-pub(super) fn library(bitcode: Vec<u8>, toolchain: &Toolchain) -> Result<Vec<u8>> {
-    threaded(&bitcode, true, toolchain)?.map_or(Ok(bitcode), |module| module.bitcode())
+pub(super) fn library(bitcode: Vec<u8>, arch: &Arch, toolchain: &Toolchain) -> Result<Vec<u8>> {
+    threaded(&bitcode, arch, toolchain)?.map_or(Ok(bitcode), |module| module.bitcode())
 }
 
 /// An AMD GPU's code object, which is linked in `folder`.
@@ -35,7 +44,7 @@ pub(super) fn code_object(
     folder: &Path,
 ) -> Result<Vec<u8>> {
     let (input, output) = (folder.join("threaded.bc"), folder.join("linked.hsaco"));
-    fs::write(&input, library(bitcode, toolchain)?).map_err(Error::file("write", &input))?;
+    fs::write(&input, library(bitcode, arch, toolchain)?).map_err(Error::file("write", &input))?;
     let linker = toolchain.linker();
     let mut link = Command::new(&linker);
     link.args(["-flavor", "gnu", "-shared", "-plugin-opt=O3"]).arg(&input).arg("-o").arg(&output);
@@ -58,10 +67,9 @@ pub(super) fn ptx(
     arch: &Arch,
     toolchain: &Toolchain,
 ) -> Result<Vec<u8>> {
-    let Some(module) = threaded(bitcode, false, toolchain)? else { return Ok(plain) };
+    let Some(module) = threaded(bitcode, arch, toolchain)? else { return Ok(plain) };
     let ir = ptx::prepared(&module.text()?);
     let Some(module) = Module::parse(ir.as_bytes(), toolchain)? else { return Ok(plain) };
-    let features = arch.flags_after("-Ctarget-feature=").collect::<Vec<_>>().join(",");
-    let listing = module.ptx(&arch.to_string(), &features)?;
+    let listing = module.ptx(&module.machine(arch)?)?;
     Ok(ptx::with_callers_lines(&String::from_utf8_lossy(&listing)).into_bytes())
 }

@@ -3,6 +3,7 @@
 //! The signatures are those of the headers in `llvm-c/`.
 #![allow(unsafe_code)]
 
+use super::Arch;
 use super::toolchain::Toolchain;
 use crate::{Error, Result};
 use libloading::Library;
@@ -12,6 +13,11 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 
 type Handle = *mut c_void;
+
+/// `LLVMAttributeFunctionIndex`.
+const OF_FUNCTION: u32 = u32::MAX;
+/// The default relocations, the default code model, and assembly.
+const FIRST: c_int = 0;
 
 /// `call!(library, Name(argument as Type, ...) -> Type)` calls a function of LLVM. It is unsafe.
 macro_rules! call {
@@ -118,9 +124,10 @@ impl Module {
         }
     }
 
-    /// Runs `passes`, which know nothing of the target but its data layout.
-    pub fn run(&self, passes: &CStr) -> Result<()> {
-        let (&Self { llvm, module, .. }, names, machine) = (self, passes.as_ptr(), null_mut());
+    /// Runs `passes`. With no `machine` they know nothing of the target but its data layout.
+    pub fn run(&self, passes: &CStr, machine: Option<&Machine>) -> Result<()> {
+        let (&Self { llvm, module, .. }, names) = (self, passes.as_ptr());
+        let machine = machine.map_or(null_mut(), |machine| machine.handle);
         // SAFETY: the calls are as declared, LLVM takes null for no machine, and each object is
         // disposed of after its last use.
         unsafe {
@@ -161,8 +168,6 @@ impl Module {
 
     /// Gives the function `name` an attribute, if the module has that function.
     pub fn set_attribute(&self, name: &str, key: &str, value: &str) -> Result<()> {
-        /// `LLVMAttributeFunctionIndex`.
-        const OF_FUNCTION: u32 = u32::MAX;
         let (&Self { llvm, module, context }, name) = (self, c_text(name));
         let (name, key_len, value_len) = (name.as_ptr(), key.len() as u32, value.len() as u32);
         let (key, value) = (key.as_ptr(), value.as_ptr());
@@ -186,40 +191,114 @@ impl Module {
         Ok(())
     }
 
-    /// Compiles the module for an NVIDIA GPU. LLVM ends the process at code that it cannot compile,
-    /// so rustc must have compiled the same before.
-    pub fn ptx(&self, gpu: &str, features: &str) -> Result<Vec<u8>> {
-        const MOST_OPTIMISED: c_int = 3;
-        /// The default relocations, the default code model, and assembly.
-        const FIRST: c_int = 0;
-        static REGISTRY: Mutex<()> = Mutex::new(());
-        let (&Self { llvm, module, .. }, gpu, features) = (self, c_text(gpu), c_text(features));
-        let (triple, gpu, features) =
-            (c"nvptx64-nvidia-cuda".as_ptr(), gpu.as_ptr(), features.as_ptr());
-        let (mut target, mut buffer, mut message) = (null_mut(), null_mut(), null_mut());
-        let (found, written, why) = (&raw mut target, &raw mut buffer, &raw mut message);
-        let _alone = crate::os::lock(&REGISTRY);
-        // SAFETY: the calls are as declared, each object is disposed of after its last use, and no
-        // other thread is using the registry of targets.
+    /// Marks each Rust function for inlining that is neither `#[cold]` nor `#[inline(never)]`, and
+    /// returns whether there is any.
+    pub fn inline_all(&self) -> Result<bool> {
+        let (&Self { llvm, module, context }, mut any, mut len) = (self, false, 0);
+        let size = &raw mut len;
+        // SAFETY: the calls are as declared. A name belongs to the module, and has as many bytes as
+        // the call that gives it has just stored.
         unsafe {
-            call!(llvm, LLVMInitializeNVPTXTargetInfo());
-            call!(llvm, LLVMInitializeNVPTXTarget());
-            call!(llvm, LLVMInitializeNVPTXTargetMC());
-            call!(llvm, LLVMInitializeNVPTXAsmPrinter());
+            let kind = |name: &str| {
+                let (start, len) = (name.as_ptr(), name.len());
+                Result::<u32>::Ok(
+                    call!(llvm, LLVMGetEnumAttributeKindForName(start as *const u8, len as usize) -> u32),
+                )
+            };
+            let (always, cold, never) = (kind("alwaysinline")?, kind("cold")?, kind("noinline")?);
+            let always = call!(llvm, LLVMCreateEnumAttribute(context as Handle, always as u32, 0 as u64) -> Handle);
+            let mut function = call!(llvm, LLVMGetFirstFunction(module as Handle) -> Handle);
+            while !function.is_null() {
+                let name = call!(llvm, LLVMGetValueName2(function as Handle, size as *mut usize) -> *const u8);
+                let mut is_wanted =
+                    matches!(std::slice::from_raw_parts(name, *size), [b'_', b'Z' | b'R', ..]);
+                for kind in [cold, never] {
+                    is_wanted &= call!(llvm, LLVMGetEnumAttributeAtIndex(
+                        function as Handle, OF_FUNCTION as u32, kind as u32) -> Handle)
+                    .is_null();
+                }
+                if is_wanted {
+                    call!(
+                        llvm,
+                        LLVMAddAttributeAtIndex(
+                            function as Handle,
+                            OF_FUNCTION as u32,
+                            always as Handle
+                        )
+                    );
+                }
+                any |= is_wanted;
+                function = call!(llvm, LLVMGetNextFunction(function as Handle) -> Handle);
+            }
+        }
+        Ok(any)
+    }
+
+    /// What optimises and compiles the module for `arch`.
+    pub fn machine(&self, arch: &Arch) -> Result<Machine> {
+        const MOST_OPTIMISED: c_int = 3;
+        static REGISTRY: Mutex<()> = Mutex::new(());
+        let features = arch.flags_after("-Ctarget-feature=").collect::<Vec<_>>().join(",");
+        let (llvm, names) = (self.llvm, [arch.triple(), &arch.to_string(), &features].map(c_text));
+        let [triple, gpu, features] = names.each_ref().map(|name| name.as_ptr());
+        let (mut target, mut message) = (null_mut(), null_mut());
+        let (found, why) = (&raw mut target, &raw mut message);
+        let _alone = crate::os::lock(&REGISTRY);
+        // SAFETY: the calls are as declared, and no other thread is using the registry of targets.
+        unsafe {
+            if arch.is_amd() {
+                call!(llvm, LLVMInitializeAMDGPUTargetInfo());
+                call!(llvm, LLVMInitializeAMDGPUTarget());
+                call!(llvm, LLVMInitializeAMDGPUTargetMC());
+            } else {
+                call!(llvm, LLVMInitializeNVPTXTargetInfo());
+                call!(llvm, LLVMInitializeNVPTXTarget());
+                call!(llvm, LLVMInitializeNVPTXTargetMC());
+                call!(llvm, LLVMInitializeNVPTXAsmPrinter());
+            }
             let failed = call!(llvm, LLVMGetTargetFromTriple(
                 triple as *const c_char, found as *mut Handle, why as *mut Handle) -> c_int);
             self.check(failed, *why)?;
-            let machine = call!(llvm, LLVMCreateTargetMachine(
+            let handle = call!(llvm, LLVMCreateTargetMachine(
                 target as Handle, triple as *const c_char, gpu as *const c_char, features as *const c_char,
                 MOST_OPTIMISED as c_int, FIRST as c_int, FIRST as c_int) -> Handle);
+            Ok(Machine { llvm, handle })
+        }
+    }
+
+    /// Compiles the module for an NVIDIA GPU. LLVM ends the process at code that it cannot compile,
+    /// so rustc must have compiled the same before.
+    pub fn ptx(&self, machine: &Machine) -> Result<Vec<u8>> {
+        let (&Self { llvm, module, .. }, machine) = (self, machine.handle);
+        let (mut buffer, mut message) = (null_mut(), null_mut());
+        let (written, why) = (&raw mut buffer, &raw mut message);
+        // SAFETY: the calls are as declared, and the buffer and the message are the caller's.
+        unsafe {
             // Only the comments of a verbose listing say where a line was inlined.
             call!(llvm, LLVMSetTargetMachineAsmVerbosity(machine as Handle, 1 as c_int));
             let failed = call!(llvm, LLVMTargetMachineEmitToMemoryBuffer(
                 machine as Handle, module as Handle, FIRST as c_int, why as *mut Handle,
                 written as *mut Handle) -> c_int);
-            call!(llvm, LLVMDisposeTargetMachine(machine as Handle));
             self.check(failed, *why).and_then(|()| self.take_buffer(*written))
         }
+    }
+}
+
+/// LLVM's description of a GPU.
+pub(super) struct Machine {
+    llvm: &'static Library,
+    handle: Handle,
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        let Self { llvm, handle } = *self;
+        let dispose = || {
+            // SAFETY: the call is as declared, and the machine is not used again.
+            unsafe { call!(llvm, LLVMDisposeTargetMachine(handle as Handle)) };
+            Result::<()>::Ok(())
+        };
+        let _ = dispose();
     }
 }
 

@@ -72,6 +72,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     for arch in &arguments.arch {
         let files = with_spinner(arch, || arguments.build_for(arch))?;
         files.iter().try_for_each(|file| print_and_go_on(file.display()))?;
+        if !arguments.c_library && !arguments.cargo_config {
+            files.iter().for_each(|file| super::resources::report(arch, file));
+        }
     }
     if arguments.c_host {
         print_and_go_on(

@@ -18,6 +18,7 @@ mod new;
 mod options;
 mod problem;
 mod ranks;
+mod resources;
 mod run;
 mod selftest;
 mod text;

@@ -44,6 +44,21 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     time.ok_or_else(|| format!("not from 0 to {} seconds", MAX_TIMEOUT.as_secs()))
 }
 
+/// The values of `--reduce`.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum ReduceFlag {
+    /// In one fixed order, with the same bits however the ranks are spread over hosts
+    Ordered,
+    /// Within each host first, so that fewer bytes travel
+    Early,
+}
+
+impl ReduceFlag {
+    pub fn value(self) -> wavebell::Reduce {
+        if self == Self::Early { wavebell::Reduce::Early } else { wavebell::Reduce::Ordered }
+    }
+}
+
 /// A flag for each of the library's settings that has help for one. The library parses the values.
 #[derive(Clone)]
 struct Settings {

@@ -4,8 +4,8 @@ mod failure;
 pub(crate) mod job;
 pub(crate) mod layout;
 
-pub(crate) use failure::Origin;
 pub use failure::{FailedRequest, Failure, Operation, QueueCounters, likely_cause};
+pub(crate) use failure::{KernelPlace, Origin};
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use wavebell_core::Rank;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure on the host, or one that a launch brought back.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting or an argument was refused, and nothing was done.
@@ -111,6 +111,13 @@ pub enum Error {
     /// A kernel returned an error, or one of its queue pairs failed.
     #[error(transparent)]
     Kernel(#[from] Box<Failure>),
+}
+
+/// `main` and `unwrap` show an error in this form, so it is the same sentence.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 impl From<wavebell_core::Error> for Error {

@@ -13,6 +13,7 @@ mod rdma;
 mod run;
 mod signature;
 
+pub(crate) use cpu::source_place;
 pub(crate) use ipc::IpcHandle;
 pub(crate) use memory::{DeviceMemory, MappedMemory, Ownership};
 #[cfg(feature = "verbs")]
@@ -85,8 +86,12 @@ impl GpuKind {
 }
 
 /// How many threads a launch has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
+    /// The blocks and a block's threads in x, y and z. A GPU gets them as one dimension each, and the
+    /// kernel works out its coordinates.
+    pub(crate) grid: [u32; 3],
+    pub(crate) block: [u32; 3],
     pub(crate) blocks: u32,
     pub(crate) threads: u32,
     pub(crate) resident: bool,
@@ -96,7 +101,15 @@ impl Shape {
     /// `blocks` blocks of `threads` threads. They may wait on each other and on other ranks, so
     /// the launch is refused unless all can be resident at once.
     pub const fn new(blocks: u32, threads: u32) -> Self {
-        Self { blocks, threads, resident: true }
+        Self::dim3([blocks, 1, 1], [threads, 1, 1])
+    }
+
+    /// [`Self::new`] with sizes in x, y and z, as CUDA's `gridDim` and `blockDim`.
+    pub const fn dim3(grid: [u32; 3], block: [u32; 3]) -> Self {
+        const fn product([x, y, z]: [u32; 3]) -> u32 {
+            x.saturating_mul(y).saturating_mul(z)
+        }
+        Self { grid, block, blocks: product(grid), threads: product(block), resident: true }
     }
 
     /// Declares that no block waits for what another block does, on any rank, other than for room
@@ -175,7 +188,8 @@ impl Gpu {
         Self { device: Arc::new(device), activity: Arc::default() }
     }
 
-    /// The CPU, with waves of one lane, each on a thread.
+    /// The CPU, with waves of one lane, each on a thread. A launch with more than 1,024 has a thread for
+    /// each block instead, on which the block's lanes take turns at barriers and in waits.
     pub fn cpu() -> Self {
         Self::new(cpu::Cpu::new(1))
     }

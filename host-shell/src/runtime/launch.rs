@@ -10,7 +10,7 @@ use wavebell_core::raw::{NetRecord, Parameters, Signature, Thread, enter};
 use wavebell_core::with_nic;
 
 /// The most bytes of a kernel's arguments.
-const MAX_ARGS: usize = size_of::<Parameters>() - size_of::<NetRecord>();
+const MAX_ARGS: usize = Parameters::MAX_ARGS;
 
 /// A [`Kernel`] without its type.
 #[derive(Clone, Copy)]
@@ -114,7 +114,8 @@ impl Context {
         self.trace.iter().for_each(|trace| lock(trace).name(name));
         let net = lock(&self.published).net();
         let net = NetRecord { blocks: shape.blocks, threads: shape.threads, ..net };
-        let parameters = Parameters::new(&net, &padded);
+        let parameters =
+            Parameters::new(&net, &padded).with_launch(self.status.launch_record(name, shape));
         run.push(stream, Dispatch { symbol, entry: on_cpu, parameters, shape })
     }
 
@@ -184,7 +185,7 @@ impl Context {
     pub fn forget_errors(&self) -> Result<()> {
         self.join_kernels();
         lock(&self.launches).error = None;
-        self.status.write(0, &[0u64])
+        self.status.take(self.rank()).map(drop)
     }
 
     /// Makes the next wait cover all of `stream`.

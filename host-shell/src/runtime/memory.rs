@@ -9,9 +9,9 @@ use crate::job::Job;
 use crate::limits::MAX_BUFFER_BYTES;
 use crate::memory::{Memory, check_fits};
 use crate::os::lock;
-use crate::sdma::{Reach, SdmaQueue};
+use crate::sdma::Reach;
 use crate::transport::{MrId, Transport};
-use crate::{Access, Config, Error, Gpu, GpuKind, Rank, Region, Result, SdmaEngine};
+use crate::{Access, Config, Error, Gpu, GpuKind, Rank, Region, Result};
 use std::sync::{Arc, MutexGuard};
 use wavebell_core::raw::{NetRecord, RegionRecord};
 
@@ -93,17 +93,6 @@ impl Context {
     #[doc(alias = "ibv_dereg_mr")]
     pub fn free(&self, buffer: Buffer) -> Result<()> {
         self.allocator().free(buffer)
-    }
-
-    /// Gives this rank's kernels a queue on a copy engine, as [`Net::sdma`](crate::Net::sdma), in
-    /// place of any that it had. It is not collective, and waits as [`free`](Self::free) does.
-    ///
-    /// `depth` is the number of packets in the ring, up to 2^20. It is rounded up to a power of two
-    /// and to 128. From now on a launch ends only when the packets that it posted are done.
-    pub fn open_sdma(&self, engine: SdmaEngine, depth: u32) -> Result<()> {
-        let (allocator, _launches) = (self.allocator(), self.quiesce()?);
-        self.queues.set_sdma(SdmaQueue::open(&self.gpu, &self.config, engine, depth)?);
-        allocator.publish()
     }
 }
 

@@ -3,6 +3,7 @@
 mod buffer;
 pub mod cause;
 mod check;
+mod diagnostics;
 mod drain;
 mod handle;
 mod heap;
@@ -13,7 +14,9 @@ mod queues;
 mod recovery;
 mod regions;
 mod rings;
+mod sdma;
 mod status;
+mod stream;
 mod topology;
 mod trace;
 mod watchdog;
@@ -22,14 +25,16 @@ pub use buffer::Buffer;
 pub use cause::Cause;
 pub use heap::{Heap, Held, MoeShape, Symmetric};
 pub use peers::platform_copy;
+pub use stream::StreamCalls;
 pub(crate) use topology::Topology;
 
 use crate::error::Origin;
-use crate::gpu::{DeviceMemory, Gpu};
+use crate::gpu::Gpu;
 use crate::job::Job;
 use crate::os::lock;
 use crate::transport::{self, Counts, Loopback, QpId};
 use crate::{Config, Error, Failure, LinkOptions, NicHandler, Rank, Result, TransportKind};
+use diagnostics::Status;
 use handle::Published;
 use launch::Launches;
 use memory::Memories;
@@ -80,8 +85,7 @@ pub struct Context {
     queues: Arc<Queues>,
     recovery: Recovery,
     memories: Mutex<Memories>,
-    /// One word, which takes the first error that a kernel returns or reports.
-    status: DeviceMemory,
+    status: Status,
     interface: Interface,
     config: Config,
     gpu: Gpu,
@@ -153,7 +157,7 @@ impl Context {
             queues,
             recovery: Recovery::new(job.channel()),
             memories: Mutex::new(memories),
-            status: DeviceMemory::new(gpu, &[0u64])?,
+            status: Status::new(gpu)?,
             interface,
             config,
             gpu: gpu.clone(),

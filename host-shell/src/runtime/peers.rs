@@ -81,6 +81,10 @@ impl PeerMemory {
         Ok(mapped.then_some(atomics))
     }
 
+    pub fn near(&self) -> &[Rank] {
+        &self.near
+    }
+
     pub fn paths(&self) -> Paths {
         if self.mappings.values().all(|mapping| mapping.whole) {
             self.paths

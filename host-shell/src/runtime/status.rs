@@ -106,10 +106,8 @@ impl Context {
     /// The queue pairs' failures and the error that a kernel has returned, which is then forgotten
     /// if `clear`. Causes come first.
     pub(super) fn all_failures(&self, clear: bool) -> Result<Vec<Failure>> {
-        let returned = wavebell_core::Error::from_bits(self.status.read::<u64>(0, 1)?[0]);
-        if clear && returned.is_some() {
-            self.status.write(0, &[0u64])?;
-        }
+        let returned =
+            if clear { self.status.take(self.rank()) } else { self.status.error(self.rank()) }?;
         let transport = &self.queues.transport;
         let suspect = self.queues.may_have_failed()? || !transport.faults().is_empty();
         if suspect && clear {
@@ -119,8 +117,9 @@ impl Context {
         let must_read = suspect || transport.host_access().is_some();
         let mut failures = if must_read { self.qp_failures()? } else { Vec::new() };
         // A queue pair's own failure says more than the same error as the kernel returned it.
-        let returned = returned.filter(|&error| failures.iter().all(|it| it.error() != error));
-        failures.extend(returned.map(|error| Failure::of_kernel(error, Some(self.rank()))));
+        let returned =
+            returned.filter(|returned| failures.iter().all(|it| it.error() != returned.error()));
+        failures.extend(returned);
         Failure::sort(&mut failures);
         Ok(failures)
     }

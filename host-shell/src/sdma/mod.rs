@@ -6,7 +6,7 @@ mod soft;
 use crate::gpu::{DeviceMemory, Gpu, MappedMemory};
 use crate::memory::Target;
 use crate::os::{SharedMemory, Stopwatch, back_off, lock};
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Rank, Result};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -63,6 +63,9 @@ pub(crate) struct SdmaQueue {
     words: MappedMemory,
     record: DeviceMemory,
     timeout: Duration,
+    /// The queues for copies to particular peers, and the table in which kernels find them.
+    links: Vec<SdmaQueue>,
+    _table: Option<DeviceMemory>,
 }
 
 struct State {
@@ -73,7 +76,14 @@ struct State {
 }
 
 impl SdmaQueue {
-    pub fn open(gpu: &Gpu, config: &Config, kind: SdmaEngine, depth: u32) -> Result<Self> {
+    /// `peer` is the PCI address of the GPU that its copies go to, if they go to one.
+    pub fn open(
+        gpu: &Gpu,
+        config: &Config,
+        kind: SdmaEngine,
+        depth: u32,
+        peer: Option<&str>,
+    ) -> Result<Self> {
         if depth == 0 || depth > DEPTHS.1 {
             return Err(Error::setting(
                 "sdma depth",
@@ -87,7 +97,9 @@ impl SdmaQueue {
         let soft =
             |packets| soft::Soft::start(gpu, depth * SdmaEntry::BYTES, start, &words, packets);
         let engine: Box<dyn Engine> = match kind {
-            SdmaEngine::Hardware => Box::new(kfd::Queue::open(gpu, depth * SdmaEntry::BYTES)?),
+            SdmaEngine::Hardware => {
+                Box::new(kfd::Queue::open(gpu, depth * SdmaEntry::BYTES, peer)?)
+            }
             SdmaEngine::Soft => Box::new(soft(u64::MAX)?),
             SdmaEngine::StallAfter(packets) => Box::new(soft(packets)?),
         };
@@ -102,10 +114,24 @@ impl SdmaQueue {
             done: words.address() + DONE as u64,
             stopped: words.address() + STOPPED as u64,
             timeout: (config.timeout.as_secs_f64() * gpu.clock_rate() as f64) as u64,
+            links: 0,
         };
         let record = DeviceMemory::new(gpu, &[SdmaRecord::idle(layout, start)])?;
         let state = Mutex::new(State { engine: Ok(engine), drained: start });
-        Ok(Self { state, words, record, timeout: config.timeout })
+        Ok(Self { state, words, record, timeout: config.timeout, links: Vec::new(), _table: None })
+    }
+
+    /// The same queue, which leaves the copies to some of the job's `ranks` to their `links`.
+    pub fn with_links(self, ranks: u32, links: Vec<(Rank, Self)>) -> Result<Self> {
+        let mut records = vec![self.address(); ranks as usize];
+        links.iter().for_each(|(peer, link)| records[peer.index()] = link.address());
+        let table = DeviceMemory::new(self.record.gpu(), &records)?;
+        self.record.write(std::mem::offset_of!(SdmaRecord, layout.links), &[table.address()])?;
+        Ok(Self {
+            links: links.into_iter().map(|(_, link)| link).collect(),
+            _table: Some(table),
+            ..self
+        })
     }
 
     /// The address of the queue's record in kernels.
@@ -115,23 +141,30 @@ impl SdmaQueue {
 
     /// Fails if the queue has been stopped.
     pub fn check(&self) -> Result<()> {
+        self.links.iter().try_for_each(Self::check)?;
         lock(&self.state).engine.as_ref().map(drop).map_err(|why| failed(why))
     }
 
     /// Sets the memory that a soft engine may touch.
     pub fn allow(&self, mut reach: Reach) {
+        self.links.iter().for_each(|link| link.allow(reach.clone()));
         reach.push((self.words.address(), Arc::clone(self.words.host()).into()));
         let _ = lock(&self.state).engine.as_ref().map(|engine| engine.allow(reach));
     }
 
     /// Ends a running kernel's waits for the engine, which fails the queue.
     pub fn abort(&self) {
+        self.links.iter().for_each(Self::abort);
         self.words.host().word(STOPPED).store(1, SeqCst);
     }
 
     /// Waits for what kernels have posted. None is running. A queue that has failed is stopped, so
     /// that it touches no more memory.
     pub fn drain(&self) -> Result<()> {
+        self.links.iter().map(Self::drain_own).fold(self.drain_own(), Result::and)
+    }
+
+    fn drain_own(&self) -> Result<()> {
         let state = &mut *lock(&self.state);
         let engine = state.engine.as_deref().map_err(|why| failed(why))?;
         match self.fence(engine, state.drained) {

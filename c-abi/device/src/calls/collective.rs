@@ -4,7 +4,7 @@ use super::{record, uniform};
 use crate::records::{TeamRecord, array};
 use crate::types::*;
 use wavebell_core::layout::{Element, Op};
-use wavebell_core::{Channel, Net, Nic, Refusal, Result};
+use wavebell_core::{Channel, Collective, Net, Nic, Refusal, Result};
 
 /// The ABI's numbers are those of [`Element`] and [`Op`].
 const _: () = {
@@ -45,27 +45,16 @@ fn reduction(item: wavebell_type, op: wavebell_reduce_op) -> Result<(Element, Op
     }
 }
 
-/// Calls `$channel.$method` with the arrays cast to words of the items' size, and with the
-/// operator.
-macro_rules! reduce {
-    ($channel:ident.$method:ident($to:expr, $from:expr), $item:ident, $op:ident) => {{
-        let (element, op) = reduction($item, $op)?;
-        macro_rules! of {
-            ($word:ty) => {
-                $channel.$method::<$word>(
-                    $to,
-                    $from,
-                    #[inline(always)]
-                    |ours, theirs| op.apply(element, ours.into(), theirs.into()) as $word,
-                )
-            };
-        }
-        match element.size() {
-            2 => of!(u16),
-            4 => of!(u32),
-            _ => of!(u64),
-        }
-    }};
+/// Reduces `from` into `to`, which have these many items. Floats are rounded at each step.
+#[inline(always)]
+fn reduce<N: Nic>(
+    channel: Channel<'_, N>,
+    collective: impl Fn(Op, Element) -> Collective,
+    [to, from]: [(wavebell_addr, u64); 2],
+    (element, op): (Element, Op),
+) -> Result<()> {
+    let bytes = |(address, count): (_, u64)| array(address, count.saturating_mul(element.size()));
+    channel.rounding_each_term().call(collective(op, element), bytes(to), bytes(from))
 }
 
 /// Waits until every member has called it. It does not complete the caller's own puts.
@@ -147,7 +136,7 @@ pub unsafe extern "C" fn wavebell_all_reduce(
 ) -> wavebell_status {
     call!(net, |net| {
         let channel = join(&net, team)?.0;
-        reduce!(channel.all_reduce(array(to, count), array(from, count)), item, op)
+        reduce(channel, Collective::AllReduce, [(to, count), (from, count)], reduction(item, op)?)
     })
 }
 
@@ -166,6 +155,6 @@ pub unsafe extern "C" fn wavebell_reduce_scatter(
     call!(net, |net| {
         let (channel, size) = join(&net, team)?;
         let all = count.saturating_mul(size);
-        reduce!(channel.reduce_scatter(array(to, count), array(from, all)), item, op)
+        reduce(channel, Collective::ReduceScatter, [(to, count), (from, all)], reduction(item, op)?)
     })
 }

@@ -1,10 +1,11 @@
 //! `wavebell bench`: each benchmark warms up, repeats, verifies its data, and names what it ran on.
 
-mod arrays;
+mod collective;
 mod halo;
 mod latency;
 mod moe;
 mod pack;
+mod peer_copy;
 mod report;
 mod soft_nic;
 mod stream;
@@ -18,6 +19,7 @@ use super::ranks;
 use clap::Subcommand;
 use std::process::ExitCode;
 use stream::Operation;
+use wavebell::{Collective, Reduce};
 
 #[derive(Subcommand)]
 #[command(after_help = "Example:\n  wavebell bench put-bw --nic bnxt --sizes 4K,1M")]
@@ -54,10 +56,27 @@ pub enum Benchmark {
     Moe(moe::Arguments),
     /// A sum of f32 over all ranks, by size: times, bytes, WQEs and doorbells for each rank and call
     #[command(after_help = "Example:\n  wavebell bench allreduce --ranks 4")]
-    Allreduce(arrays::Arguments),
+    Allreduce(collective::Reduced),
+    /// The same for a barrier
+    #[command(after_help = "Example:\n  wavebell bench barrier --ranks 4")]
+    Barrier(collective::Common),
+    /// The same for a broadcast from rank 0
+    #[command(
+        after_help = "Example:\n  wavebell bench broadcast --ranks 8 --hosts 2 --peer-memory"
+    )]
+    Broadcast(collective::Sized),
+    /// The same for an all-gather
+    #[command(after_help = "Example:\n  wavebell bench allgather --ranks 4 --peer-memory --sdma")]
+    Allgather(collective::Copied),
+    /// The same for a sum of which each rank gets a part
+    #[command(after_help = "Example:\n  wavebell bench reduce-scatter --ranks 4 --sizes 1M")]
+    ReduceScatter(collective::Reduced),
+    /// The same for an all-to-all of equal parts
+    #[command(after_help = "Example:\n  wavebell bench alltoall --ranks 4 --sizes 1M")]
+    Alltoall(collective::Copied),
     /// Bandwidth of puts into peer memory, beside memcpy
     #[command(after_help = "Example:\n  wavebell bench peer-copy --sizes 64M")]
-    PeerCopy(arrays::Arguments),
+    PeerCopy(peer_copy::Arguments),
 }
 
 pub fn run(benchmark: &Benchmark) -> Result<ExitCode> {
@@ -75,7 +94,16 @@ pub fn run(benchmark: &Benchmark) -> Result<ExitCode> {
         Benchmark::Pack(arguments) => ranks::run(arguments),
         Benchmark::SoftNic(arguments) => ranks::run(arguments),
         Benchmark::Moe(arguments) => ranks::run(arguments),
-        Benchmark::Allreduce(arguments) => ranks::run(&arrays::Arrays { reduces: true, arguments }),
-        Benchmark::PeerCopy(arguments) => ranks::run(&arrays::Arrays { reduces: false, arguments }),
+        Benchmark::Allreduce(it) => {
+            ranks::run(&it.bench("allreduce", Collective::AllReduce, Reduce::Ordered))
+        }
+        Benchmark::Barrier(it) => ranks::run(&it.barrier()),
+        Benchmark::Broadcast(it) => ranks::run(&it.bench("broadcast", Collective::Broadcast(0))),
+        Benchmark::Allgather(it) => ranks::run(&it.bench("allgather", Collective::AllGather)),
+        Benchmark::ReduceScatter(it) => {
+            ranks::run(&it.bench("reduce-scatter", Collective::ReduceScatter, Reduce::Early))
+        }
+        Benchmark::Alltoall(it) => ranks::run(&it.bench("alltoall", Collective::AllToAll)),
+        Benchmark::PeerCopy(arguments) => ranks::run(arguments),
     }
 }

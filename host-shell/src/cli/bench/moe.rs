@@ -1,7 +1,7 @@
 //! `wavebell bench moe`: dispatch and combine, call after call.
 
 use super::report::{Repeats, Report};
-use super::traffic::{Traffic, slowest};
+use super::traffic::{Traffic, greatest};
 use crate::cli::demand::Demand;
 use crate::cli::options::JobOptions;
 use crate::cli::problem::{Problem, Result};
@@ -93,7 +93,7 @@ impl Program for Arguments {
             let (rounds, times) = self.repeats.measure(|rounds| {
                 job.barrier()?;
                 stopwatch.time(|| (0..rounds).try_for_each(|_| call(&layer, Phases::Both)))?;
-                slowest(&fabric, stopwatch.take()?)
+                greatest(&fabric, stopwatch.take()?)
             })?;
             row["rounds"] = rounds.into();
             row["microseconds"] = (1e6 * times.median()).into();

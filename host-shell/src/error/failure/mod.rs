@@ -1,9 +1,11 @@
 //! The report of a failed launch, and the order of several errors from cause to consequence.
 
 mod causes;
+mod place;
 mod request;
 
 pub use causes::likely_cause;
+pub(crate) use place::KernelPlace;
 pub use request::{FailedRequest, Operation};
 
 use super::Result;
@@ -12,7 +14,7 @@ use wavebell_core::{Error, ErrorKind, QpNumber, Rank, Status, Wait};
 
 /// An error of a kernel or of a queue pair, with what the host knows of it. It displays all that
 /// its methods give, on one line.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Failure {
     pub(crate) error: Error,
     pub(crate) rank: Option<Rank>,
@@ -23,6 +25,7 @@ pub struct Failure {
     pub(crate) counters: Option<QueueCounters>,
     pub(crate) cause: Option<String>,
     pub(crate) origin: Origin,
+    pub(crate) place: Option<KernelPlace>,
 }
 
 /// A work queue's indices, in entries of its ring. They wrap around.
@@ -117,6 +120,7 @@ impl Failure {
             counters: None,
             cause: None,
             origin,
+            place: None,
         }
     }
 
@@ -144,6 +148,7 @@ impl fmt::Display for Failure {
             write!(f, "rank {rank} failed: ")?;
         }
         self.error.fmt(f)?;
+        self.place.iter().try_for_each(|place| place.fmt(f))?;
         let timed_out = matches!(self.error.kind(), ErrorKind::Timeout(_));
         if let Some(QueueCounters { reserved, published, completed }) =
             self.counters.filter(|_| timed_out)
@@ -158,6 +163,13 @@ impl fmt::Display for Failure {
             write!(f, "; vendor syndrome {syndrome:#x} on QP number {:#x}", number.0)?;
         }
         self.likely_cause().map_or(Ok(()), |cause| write!(f, "; likely cause: {cause}"))
+    }
+}
+
+/// `main` and `unwrap` show an error in this form, so it is the same sentence.
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

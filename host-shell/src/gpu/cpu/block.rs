@@ -19,6 +19,8 @@ struct State {
     waiting: u32,
     /// Those that have ended the current block.
     finished: u32,
+    /// Whether a thread has left for good.
+    has_shrunk: bool,
     barriers: u64,
     blocks: u64,
 }
@@ -39,7 +41,10 @@ impl Block {
             (state.finished, state.blocks) = (0, state.blocks + 1);
             self.shared.reset();
         }
-        self.changed.notify_all();
+        // A notification is a system call, even if no thread waits.
+        if state.waves > 1 || state.has_shrunk {
+            self.changed.notify_all();
+        }
     }
 
     fn await_next(&self, mut state: MutexGuard<'_, State>, count: fn(&State) -> u64) {
@@ -68,7 +73,7 @@ impl Block {
         impl Drop for Leave<'_> {
             fn drop(&mut self) {
                 let mut state = lock(&self.0.state);
-                state.waves -= 1;
+                (state.waves, state.has_shrunk) = (state.waves - 1, true);
                 self.0.settle(&mut state);
             }
         }

@@ -2,8 +2,12 @@
 #![allow(unsafe_code)]
 
 mod block;
+mod bounds;
+mod one_thread;
 mod shared;
 mod wave;
+
+pub(crate) use bounds::source_place;
 
 use super::{Device, Dispatch, GpuKind, GpuStream, Sequence, Traits};
 use crate::{Error, Result};
@@ -15,7 +19,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 use wavebell_core::raw::racy_copy;
 
-/// The most waves that run at once, each of which is a thread.
+/// The most threads of a launch. Each is a wave, or a block whose waves have one lane.
 const RESIDENT_WAVES: u32 = 1024;
 /// The most lanes that run at once, each of which has a stack.
 const RESIDENT_LANES: u32 = 16384;
@@ -29,6 +33,7 @@ pub(super) struct Cpu {
 
 impl Cpu {
     pub fn new(wave_width: u32) -> Self {
+        bounds::observe();
         let name = match wave_width {
             1 => "the CPU".into(),
             _ => format!("the CPU, in waves of {wave_width}"),
@@ -105,6 +110,9 @@ impl Device for Cpu {
 
     fn resident_blocks(&self, dispatch: &Dispatch) -> Result<u32> {
         let threads = dispatch.shape.threads;
+        if self.traits.wave_width == 1 {
+            return Ok(RESIDENT_WAVES);
+        }
         Ok((RESIDENT_WAVES / threads.div_ceil(self.traits.wave_width))
             .min(RESIDENT_LANES / threads))
     }
@@ -128,9 +136,18 @@ impl Sequence for Threads {
     fn push(&mut self, dispatch: Dispatch) -> Result<()> {
         self.wait()?;
         let (shape, width, epoch) = (dispatch.shape, self.cpu.traits.wave_width, self.cpu.epoch);
-        let most = self.cpu.resident_blocks(&dispatch)?.min(INDEPENDENT_BLOCKS);
-        let at_once = if shape.resident { shape.blocks } else { shape.blocks.min(most) };
         let waves = shape.threads.div_ceil(width);
+        let most = self
+            .cpu
+            .resident_blocks(&dispatch)?
+            .min(RESIDENT_WAVES / waves)
+            .min(INDEPENDENT_BLOCKS);
+        let at_once = if shape.resident { shape.blocks } else { shape.blocks.min(most) };
+        let (waves, run): (_, fn(&_, _, &_) -> _) = if at_once * waves > RESIDENT_WAVES {
+            (1, one_thread::run)
+        } else {
+            (waves, wave::run)
+        };
         // No wave runs unless all could be started.
         let (dispatch, all_started) = (Arc::new(dispatch), Arc::new(OnceLock::<bool>::new()));
         for first in 0..at_once {
@@ -138,19 +155,19 @@ impl Sequence for Threads {
             for wave in 0..waves {
                 let (dispatch, shared) = (Arc::clone(&dispatch), Arc::clone(&block));
                 let gate = Arc::clone(&all_started);
-                let run = move || {
+                let serve = move || {
                     if !gate.wait() {
                         return Ok(());
                     }
                     let _leave = shared.leave_on_drop();
                     for number in (first..shape.blocks).step_by(at_once as usize) {
                         let place = wave::Place { block: number, wave, width, epoch };
-                        wave::run(&dispatch, place, &shared)?;
+                        run(&dispatch, place, &shared)?;
                         shared.finish();
                     }
                     Ok(())
                 };
-                match thread::Builder::new().name("wavebell-wave".into()).spawn(run) {
+                match thread::Builder::new().name("wavebell-wave".into()).spawn(serve) {
                     Ok(thread) => self.waves.push(thread),
                     Err(error) => {
                         all_started.get_or_init(|| false);

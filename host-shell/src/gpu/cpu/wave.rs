@@ -9,12 +9,13 @@ use crate::os::back_off;
 use crate::{Error, Result};
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 use wavebell_core::raw::{CpuThread, Scheduler, Thread};
 
-const LANE_STACK: usize = 512 << 10;
+pub(super) const LANE_STACK: usize = 512 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Place {
@@ -26,7 +27,7 @@ pub(super) struct Place {
 
 /// Why a lane is not running.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stop {
+pub(super) enum Stop {
     /// It goes on with this answer.
     Ready(u64),
     Active(&'static str),
@@ -46,17 +47,29 @@ enum Stop {
     Ended,
 }
 
-/// A lane's way to its wave, or, with no other lanes, straight to its thread.
-struct Lane<'a> {
-    wave: Option<&'a Yielder<u64, Stop>>,
-    block: &'a Block,
-    epoch: Instant,
+impl Stop {
+    /// For a lane in a wait, how often that has gone round.
+    pub fn turns(self) -> Option<u32> {
+        if let Self::Paused { turns } = self { Some(turns) } else { None }
+    }
+}
+
+/// A lane's way to the others on its thread, or, with no others, straight to its block.
+pub(super) struct Lane<'a> {
+    /// When the lane stops, the cell takes the address of its last frame.
+    pub wave: Option<(&'a Yielder<u64, Stop>, &'a Cell<usize>)>,
+    pub block: &'a Block,
+    pub epoch: Instant,
 }
 
 impl Lane<'_> {
+    #[inline(never)]
     fn stop(&self, stop: Stop) -> u64 {
         match (self.wave, stop) {
-            (Some(wave), _) => return wave.suspend(stop),
+            (Some((wave, frame)), _) => {
+                frame.set(std::hint::black_box(&raw const wave).addr());
+                return wave.suspend(stop);
+            }
             (None, Stop::Barrier) => self.block.sync(),
             (None, Stop::Paused { turns }) => back_off(turns),
             // A wave of one lane answers the rest by itself.
@@ -65,7 +78,7 @@ impl Lane<'_> {
         1
     }
 
-    fn run(&self, dispatch: &Dispatch, place: Place, lane: u32) {
+    pub fn run(&self, dispatch: &Dispatch, place: Place, lane: u32) {
         let thread = place.wave * place.width + lane;
         let thread =
             CpuThread { scheduler: self, block: place.block, thread, wave_width: place.width };
@@ -92,6 +105,10 @@ impl Scheduler for Lane<'_> {
         self.block.shared.get(id, bytes)
     }
 
+    fn last_out_of_bounds(&self) -> [u64; 2] {
+        super::bounds::last()
+    }
+
     fn sync_block(&self) {
         self.stop(Stop::Barrier);
     }
@@ -116,7 +133,7 @@ pub(super) fn run(dispatch: &Arc<Dispatch>, place: Place, block: &Arc<Block>) ->
         let stack = DefaultStack::new(LANE_STACK).map_err(Error::os("make a lane's stack"))?;
         let (dispatch, block) = (Arc::clone(dispatch), Arc::clone(block));
         lanes.push(Coroutine::with_stack(stack, move |wave, _| {
-            Lane { wave: Some(wave), block: &block, epoch: place.epoch }
+            Lane { wave: Some((wave, &Cell::new(0))), block: &block, epoch: place.epoch }
                 .run(&dispatch, place, lane);
         }));
     }
@@ -218,11 +235,7 @@ fn gather(stops: &mut [Stop]) -> bool {
 
 /// With nothing else to run, gives up the core for as long as the least patient lane would.
 fn wake(stops: &mut [Stop]) -> bool {
-    let turns = stops.iter().filter_map(|stop| match stop {
-        Stop::Paused { turns } => Some(*turns),
-        _ => None,
-    });
-    let Some(turns) = turns.min() else { return false };
+    let Some(turns) = stops.iter().filter_map(|stop| stop.turns()).min() else { return false };
     back_off(turns);
     answer(stops, mask(stops, |stop| matches!(stop, Stop::Paused { .. })), 0);
     true

@@ -48,4 +48,11 @@ HSAKMT_STATUS hsaKmtCreateQueue(HSAuint32 node, HSA_QUEUE_TYPE type, HSAuint32 p
     return HSAKMT_STATUS_SUCCESS;
 }
 
+// Debian's header is older than this call, and than the type HSA_QUEUE_SDMA_BY_ENG_ID.
+HSAKMT_STATUS hsaKmtCreateQueueExt(HSAuint32 node, HSA_QUEUE_TYPE type, HSAuint32 percent, HSA_QUEUE_PRIORITY priority,
+                                   HSAuint32 engine, void *address, HSAuint64 size, HsaEvent *event, HsaQueueResource *queue) {
+    if (type != 6 || engine != 6) return HSAKMT_STATUS_ERROR;
+    return hsaKmtCreateQueue(node, HSA_QUEUE_SDMA, percent, priority, address, size, event, queue);
+}
+
 HSAKMT_STATUS hsaKmtDestroyQueue(HSA_QUEUEID id) { STEP(id == 77, -1) return HSAKMT_STATUS_SUCCESS; }

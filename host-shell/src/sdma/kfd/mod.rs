@@ -17,6 +17,7 @@ const SUCCESS: u32 = 0;
 /// Opening again counts as a reference, and is no failure.
 const KERNEL_ALREADY_OPENED: u32 = 22;
 const QUEUE_SDMA: u32 = 2;
+const QUEUE_SDMA_BY_ENG_ID: u32 = 6;
 const PRIORITY_NORMAL: i32 = 0;
 /// `HsaMemFlags`: `NonPaged`, `HostAccess`, `ExecuteAccess`, `NoNUMABind` and `Uncached`.
 const RING_FLAGS: u32 = 1 | 1 << 6 | 1 << 12 | 1 << 16 | 1 << 17;
@@ -67,6 +68,22 @@ pub(super) struct Queue {
     resource: Resource,
 }
 
+/// A value in the text of a file of KFD's topology.
+fn property(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+}
+
+/// The first engine that KFD recommends for copies from one node to another, as MORI's
+/// `getRecommendedEngineMask` finds it.
+fn engine_for_link(topology: &Path, from: u32, to: u32) -> Option<u32> {
+    let links = std::fs::read_dir(topology.join(from.to_string()).join("io_links")).ok()?;
+    links.flatten().find_map(|link| {
+        let text = std::fs::read_to_string(link.path().join("properties")).ok()?;
+        let mask = property(&text, "recommended_sdma_engine_id_mask")?;
+        (property(&text, "node_to")? == u64::from(to) && mask != 0).then(|| mask.trailing_zeros())
+    })
+}
+
 /// The KFD node of the GPU at a PCI address such as `0000:c1:00.0`.
 fn node_at(topology: &Path, pci: &str) -> Option<u32> {
     let parts: Vec<_> = pci
@@ -76,10 +93,7 @@ fn node_at(topology: &Path, pci: &str) -> Option<u32> {
     let [domain, bus, device, function] = parts[..] else { return None };
     std::fs::read_dir(topology).ok()?.flatten().find_map(|node| {
         let text = std::fs::read_to_string(node.path().join("properties")).ok()?;
-        let property = |name: &str| {
-            text.lines()
-                .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<u64>().ok())
-        };
+        let property = |name| property(&text, name);
         let is_it = property("simd_count")? > 0
             && property("domain")? == domain
             && property("location_id")? == bus << 8 | device << 3 | function;
@@ -88,7 +102,8 @@ fn node_at(topology: &Path, pci: &str) -> Option<u32> {
 }
 
 impl Queue {
-    pub fn open(gpu: &Gpu, ring_bytes: u64) -> Result<Self> {
+    /// `peer` is the PCI address of the GPU that its copies go to, if they go to one.
+    pub fn open(gpu: &Gpu, ring_bytes: u64, peer: Option<&str>) -> Result<Self> {
         if gpu.kind() != GpuKind::Amd {
             return Err(Error::setting(
                 "sdma",
@@ -98,10 +113,13 @@ impl Queue {
         let node = gpu.pci_address().and_then(|pci| node_at(Path::new(TOPOLOGY), &pci));
         let node =
             node.ok_or_else(|| Error::Gpu(format!("{TOPOLOGY} does not list {}", gpu.name())))?;
-        Self::create(LIBRARY.as_ref(), node, ring_bytes)
+        let peer = peer.and_then(|pci| node_at(Path::new(TOPOLOGY), pci));
+        let engine = peer.and_then(|peer| engine_for_link(Path::new(TOPOLOGY), node, peer));
+        Self::create(LIBRARY.as_ref(), node, engine, ring_bytes)
     }
 
-    fn create(library: &OsStr, node: u32, ring_bytes: u64) -> Result<Self> {
+    /// With no `engine`, the driver picks one.
+    fn create(library: &OsStr, node: u32, engine: Option<u32>, ring_bytes: u64) -> Result<Self> {
         // SAFETY: hsakmt is an ordinary shared library, whose initialisers ask nothing of the
         // caller.
         let library = unsafe { Library::new(library) }.map_err(|error| {
@@ -125,14 +143,24 @@ impl Queue {
         call!(queue.library, hsaKmtMapMemoryToGPU(ring => *mut c_void, ring_bytes => u64, null_mut() => *mut u64))?;
         queue.stage = Stage::Mapped;
         let resource = &raw mut queue.resource;
-        call!(
-            queue.library,
-            hsaKmtCreateQueue(
-                node => u32, QUEUE_SDMA => u32, 100 => u32, PRIORITY_NORMAL => i32,
-                ring => *mut c_void, ring_bytes => u64, null_mut() => *mut c_void,
-                resource => *mut Resource
-            )
-        )?;
+        match engine {
+            Some(engine) => call!(
+                queue.library,
+                hsaKmtCreateQueueExt(
+                    node => u32, QUEUE_SDMA_BY_ENG_ID => u32, 100 => u32, PRIORITY_NORMAL => i32,
+                    engine => u32, ring => *mut c_void, ring_bytes => u64,
+                    null_mut() => *mut c_void, resource => *mut Resource
+                )
+            ),
+            None => call!(
+                queue.library,
+                hsaKmtCreateQueue(
+                    node => u32, QUEUE_SDMA => u32, 100 => u32, PRIORITY_NORMAL => i32,
+                    ring => *mut c_void, ring_bytes => u64, null_mut() => *mut c_void,
+                    resource => *mut Resource
+                )
+            ),
+        }?;
         queue.stage = Stage::Created;
         Ok(queue)
     }

@@ -22,8 +22,20 @@ fn a_gpu_is_found_by_its_pci_address() {
 }
 
 #[test]
+fn a_link_gets_the_first_engine_that_is_recommended_for_it() {
+    let topology = tempfile::tempdir().unwrap();
+    for (link, to, mask) in [(0, 0, 3), (1, 3, 0xc0), (2, 4, 0)] {
+        let folder = topology.path().join(format!("2/io_links/{link}"));
+        std::fs::create_dir_all(&folder).unwrap();
+        let text = format!("node_from 2\nnode_to {to}\nrecommended_sdma_engine_id_mask {mask}\n");
+        std::fs::write(folder.join("properties"), text).unwrap();
+    }
+    assert_eq!([3, 4, 5].map(|to| engine_for_link(topology.path(), 2, to)), [Some(6), None, None]);
+}
+
+#[test]
 fn a_missing_library_is_named() {
-    let error = Queue::create("/nonexistent/libhsakmt.so".as_ref(), 3, 4096).err().unwrap();
+    let error = Queue::create("/nonexistent/libhsakmt.so".as_ref(), 3, None, 4096).err().unwrap();
     assert!(error.to_string().contains(LIBRARY), "{error}");
 }
 
@@ -58,15 +70,17 @@ fn the_calls_match_the_header_and_a_failed_set_up_leaks_nothing() {
             ["OpenKFD", "AcquireSystemProperties", "AllocMemory", "MapMemoryToGPU", "CreateQueue"];
         for (step, name) in (1..).zip(steps) {
             (*fail_at, *calls) = (step, 0);
-            let error = Queue::create(path.as_os_str(), 3, 4096).err().unwrap();
+            let error = Queue::create(path.as_os_str(), 3, None, 4096).err().unwrap();
             assert!(error.to_string().contains(name), "{error}");
             assert_eq!(*held, 0, "after {name}");
         }
         *fail_at = 0;
-        let queue = Queue::create(path.as_os_str(), 3, 4096).unwrap();
+        let queue = Queue::create(path.as_os_str(), 3, None, 4096).unwrap();
         let words = [Word::ReadPointer, Word::WritePointer, Word::Doorbell, Word::Ring(4088)];
         assert_eq!(words.map(|word| queue.word(word).load(SeqCst)), [11, 22, 33, 0]);
         drop(queue);
+        assert!(Queue::create(path.as_os_str(), 3, Some(5), 4096).is_err());
+        drop(Queue::create(path.as_os_str(), 3, Some(6), 4096).unwrap());
         assert_eq!(*held, 0);
     }
 }

@@ -44,6 +44,19 @@ pub(super) fn content(message: impl Into<String>) -> LoadError {
     LoadError::Content(message.into())
 }
 
+/// What a code object for any AMD GPU says about its kernels.
+pub(super) fn metadata(bytes: &[u8]) -> Result<Metadata, LoadError> {
+    for segment in ElfFile64::<LE>::parse(bytes)?.elf_program_headers() {
+        let mut notes = segment.notes(LE, bytes)?;
+        while let Some(note) = notes.as_mut().map(|notes| notes.next()).transpose()?.flatten() {
+            if note.name() == b"AMDGPU" && note.n_type(LE) == NT_AMDGPU_METADATA {
+                return Ok(rmp_serde::from_slice(note.desc())?);
+            }
+        }
+    }
+    Err(content("no metadata note"))
+}
+
 impl Elf {
     pub fn parse(bytes: &[u8]) -> Result<Self, LoadError> {
         let file = ElfFile64::<LE>::parse(bytes)?;
@@ -56,14 +69,8 @@ impl Elf {
         }
         // ABI version 3 is code object version 5.
         let version = header.e_ident().abi_version.saturating_add(2);
-        let (mut image, mut text, mut metadata) = (Vec::new(), None, None);
+        let (mut image, mut text) = (Vec::new(), None);
         for segment in file.elf_program_headers() {
-            let mut notes = segment.notes(LE, bytes)?;
-            while let Some(note) = notes.as_mut().map(|notes| notes.next()).transpose()?.flatten() {
-                if note.name() == b"AMDGPU" && note.n_type(LE) == NT_AMDGPU_METADATA {
-                    metadata = Some(rmp_serde::from_slice(note.desc())?);
-                }
-            }
             if segment.p_type(LE) != elf::PT_LOAD {
                 continue;
             }
@@ -100,7 +107,7 @@ impl Elf {
             symbols: symbols.collect::<Result<_, LoadError>>()?,
             pointers: pointers(&file, image.len() as u64)?,
             text: text.ok_or_else(|| content("no executable segment"))?,
-            metadata: metadata.ok_or_else(|| content("no metadata note"))?,
+            metadata: metadata(bytes)?,
             image,
             version,
         })

@@ -58,6 +58,11 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// The kernels of a code object, which may be for any AMD GPU.
+    pub fn all_in(file: &[u8]) -> Result<Vec<Self>, crate::LoadError> {
+        super::elf::metadata(file).map(|metadata| metadata.kernels)
+    }
+
     /// The arguments that a caller passes, in order.
     pub fn explicit_arguments(&self) -> impl Iterator<Item = &Argument> {
         self.arguments.iter().filter(|argument| !argument.kind.starts_with("hidden_"))

@@ -2,4 +2,5 @@
 
 pub mod layouts;
 pub mod queue;
+pub mod schedules;
 pub mod soak;

@@ -86,11 +86,13 @@ pub fn fail(command: &mut Command, status: i32) -> String {
     errors
 }
 
-/// Runs the calling test again in a process of its own, with `variables` set, and `test` there.
-pub fn in_own_process(variables: &[(&str, &str)], test: impl FnOnce()) {
+/// Runs the calling test again in a process of its own, with `variables` set, and `test` there. The
+/// first process gets what that one has printed.
+pub fn in_own_process(variables: &[(&str, &str)], test: impl FnOnce()) -> Option<String> {
     const IS_CHILD: &str = "WAVEBELL_TEST_IS_CHILD";
     if env::var_os(IS_CHILD).is_some() {
-        return test();
+        test();
+        return None;
     }
     let mut child = Command::new(env::current_exe().unwrap());
     child.args(["--exact", std::thread::current().name().unwrap()]);
@@ -101,6 +103,7 @@ pub fn in_own_process(variables: &[(&str, &str)], test: impl FnOnce()) {
         "{printed}{}",
         String::from_utf8_lossy(&output.stderr)
     );
+    Some(printed.into_owned())
 }
 
 /// Each line of a command's standard output, as JSON.

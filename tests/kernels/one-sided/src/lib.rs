@@ -3,4 +3,5 @@
 #![allow(missing_docs)]
 
 pub mod collective;
+pub mod launches;
 pub mod script;

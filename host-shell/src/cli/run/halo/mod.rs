@@ -47,6 +47,9 @@ pub struct Arguments {
     /// The halo's width in sites, which is the stencil's reach
     #[arg(long, value_name = "SITES", default_value = "1", value_parser = number::<u32>)]
     width: u32,
+    /// Exchange corners and edges too, for a stencil that takes the diagonals
+    #[arg(long)]
+    corners: bool,
     /// How many steps to take
     #[arg(long, value_name = "N", default_value = "5", value_parser = value_parser!(u64).range(1..=MOST_STEPS))]
     steps: u64,
@@ -102,6 +105,7 @@ impl Arguments {
             None => DEFAULT_LATTICE[..shape.dimensions()].into(),
         };
         let lattice = Lattice::new(&local, self.site_bytes, self.width)?;
+        let lattice = if self.corners { lattice.with_corners() } else { lattice };
         if local.len() != shape.dimensions() {
             let axes = local.len();
             return Err(Problem::usage(format_args!(
@@ -122,6 +126,7 @@ impl Arguments {
             words: self.site_bytes as usize / word_bytes as usize,
             word_bytes: word_bytes as usize,
             width: self.width as usize,
+            corners: self.corners,
         };
         Ok(Setup { grid, local, lattice, whole })
     }
@@ -138,7 +143,7 @@ impl Arguments {
         let words = setup.whole.words as u32;
         let shape = match fabric.gpu().kind() {
             GpuKind::Cpu => Shape::new(1, 2),
-            // A block for each face, where the ranks that may share a GPU leave room for that.
+            // Several blocks share the faces, where the ranks that may share a GPU leave room for that.
             _ => Shape::new((16 / fabric.ranks()).clamp(1, 8), 2 * fabric.gpu().wave_width()),
         };
         let mut launch = |step: u64, phase| {
@@ -152,7 +157,8 @@ impl Arguments {
                 width: self.width,
                 words,
                 all_words: setup.local.iter().product::<u32>() * words,
-                word_bytes: setup.whole.word_bytes as u32,
+                word_bytes: setup.whole.word_bytes as u16,
+                corners: self.corners.into(),
                 phase,
             };
             let start = Instant::now();
@@ -167,7 +173,7 @@ impl Arguments {
         let setup = self.setup(job.placement())?;
         let Setup { grid, local, lattice, whole } = &setup;
         let mut config = context.config.clone();
-        config.peers = Some(grid.peers(job.rank()));
+        config.peers = Some(lattice.peers(grid, job.rank()));
         let mut fabric = Fabric::connect(job.clone(), gpu, &config)?;
         let plan = Plan::new(&mut fabric, grid, lattice)?;
         let fields = [fabric.alloc(lattice.field_len())?, fabric.alloc(lattice.field_len())?];
@@ -226,7 +232,11 @@ impl Program for Arguments {
             buffers: 2 * field + 4 * (field - sites),
             private: 2 * sites,
             once: 2 * 4 * words + sites,
-            peers: 2 * whole.extents.len() as u32,
+            peers: if self.corners {
+                3u32.pow(whole.extents.len() as u32)
+            } else {
+                2 * whole.extents.len() as u32
+            },
         })
     }
 

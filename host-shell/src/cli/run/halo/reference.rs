@@ -1,6 +1,6 @@
 //! The whole lattice in one process, with no halo and no layouts: what the ranks must arrive at.
 
-use wavebell_kernels::halo::weight;
+use wavebell_kernels::halo::{diagonal_weight, weight};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// A lattice, with one `u32` for each word of each site.
@@ -11,6 +11,7 @@ pub struct Whole {
     /// The bytes of a word, of which only these count.
     pub word_bytes: usize,
     pub width: usize,
+    pub corners: bool,
 }
 
 /// What word `index` of the whole lattice starts as.
@@ -44,7 +45,37 @@ impl Whole {
                 }
             }
         }
+        if self.corners {
+            self.add_diagonals(field, &mut next);
+        }
         next
+    }
+
+    fn add_diagonals(&self, field: &[u32], next: &mut [u32]) {
+        let axes = self.extents.len();
+        for offsets in 0..3usize.pow(axes as u32) {
+            let step =
+                |axis: usize| (offsets / 3usize.pow((axes - 1 - axis) as u32) % 3) as isize - 1;
+            if (0..axes).filter(|&axis| step(axis) != 0).count() < 2 {
+                continue;
+            }
+            let neighbour = |site: usize| {
+                let (mut other, mut stride) = (0, 1);
+                for (axis, &extent) in self.extents.iter().enumerate().rev() {
+                    let there = (site / stride % extent) as isize + step(axis);
+                    let wrapped = there.rem_euclid(extent as isize);
+                    other += (wrapped == there || self.periodic[axis]).then_some(wrapped)? as usize
+                        * stride;
+                    stride *= extent;
+                }
+                Some(&field[other * self.words..])
+            };
+            for (site, sums) in next.chunks_mut(self.words).enumerate() {
+                for (sum, other) in sums.iter_mut().zip(neighbour(site).unwrap_or_default()) {
+                    *sum = sum.wrapping_add(other.wrapping_mul(diagonal_weight(offsets as u32)));
+                }
+            }
+        }
     }
 
     /// The bytes of the block of `local` sites at these grid `coordinates`, in row-major order.

@@ -3,11 +3,11 @@
 use super::file::RoutingFile;
 use crate::cli::demand::Demand;
 use crate::cli::launch_size::LaunchSize;
-use crate::cli::options::{JobOptions, bytes, number};
+use crate::cli::options::{JobOptions, ReduceFlag, bytes, number};
 use crate::cli::problem::{Problem, Result};
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
-use wavebell::moe::{BufferOptions, DROPPED, Fp8, Layout, Payload, Placement, Reduce, ScaleFormat};
+use wavebell::moe::{BufferOptions, DROPPED, Fp8, Layout, Payload, Placement, ScaleFormat};
 use wavebell::{Config, MoeShape, Rank};
 
 /// Defines the values of a flag, each with the value of the library's that it stands for.
@@ -36,12 +36,6 @@ choices! {
         Padded = Layout::Padded,
         /// A row for each token and rank, as in DeepEP's normal mode and MORI
         Rank = Layout::Rank,
-    }
-    ReduceFlag: Reduce {
-        /// At the token's rank, with the same bits for any number of ranks
-        Ordered = Reduce::Ordered,
-        /// On each rank and host, before the rows travel
-        Early = Reduce::Early,
     }
     PlacementFlag: Placement {
         /// Each rank in turn takes the quotient rounded up

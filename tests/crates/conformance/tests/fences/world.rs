@@ -6,14 +6,14 @@ use bytemuck::{Pod, Zeroable};
 use std::sync::{Arc, Mutex};
 use wavebell::layout::{Datatype, Element};
 use wavebell_core::Family::{self, Bnxt, Ionic, Mlx5};
-use wavebell_core::halo::{Face, Halo};
+use wavebell_core::halo::{Chunk, Halo};
 use wavebell_core::moe::raw::{Blueprint, Spec};
 use wavebell_core::moe::{Exchange, Plan};
 use wavebell_core::raw::{
     Counters, Depth, Layout, NetRecord, Parameters, Paths, Position, Psn, QpRecord, QueueRecord,
     RegionRecord, SdmaLayout, SdmaRecord, Side, mark_image, mark_words,
 };
-use wavebell_core::{Address, Error, QpNumber, Rank, Region, Sym, Team, WorkRing};
+use wavebell_core::{Address, Error, QpNumber, Rank, Reduce, Region, Sym, Team, WorkRing};
 use wavebell_fence_kernel::{Args, DATA, WIDE};
 use wavebell_wire::{self as wire, FormatError, Ring};
 
@@ -141,6 +141,7 @@ impl<M: Machine> World<M> {
             done,
             stopped,
             timeout: TIMEOUT,
+            links: 0,
         };
         let bus = self.bus.clone();
         self.machine.watch(doorbell..doorbell + 8, Box::new(move || serve_copies(&bus, &layout)));
@@ -152,7 +153,7 @@ impl<M: Machine> World<M> {
         let mut records = Vec::new();
         for region in [DATA, SCRATCH, SHARED, FACES] {
             for _ in 0..self.scenario.ranks {
-                let len = if region == FACES { size_of::<Face>() } else { REGION_BYTES };
+                let len = if region == FACES { size_of::<Chunk>() } else { REGION_BYTES };
                 let buffer = self.zeroed(len);
                 match region {
                     FACES => buffer.write(0, face()),
@@ -181,9 +182,11 @@ impl<M: Machine> World<M> {
         Args {
             way: ways[seed as usize % ways.len()],
             ring,
-            team: Team::new(Sym::new(SHARED, 0, REGION_BYTES as u64), 2048, ranks, Some(rank)),
+            team: Team::new(&[Rank(0), Rank(1)][..ranks as usize], Rank(rank), 1, Reduce::Ordered)
+                .with_slots(11)
+                .in_memory(Sym::new(SHARED, 0, REGION_BYTES as u64)),
             exchange: exchange().0,
-            halo: Halo { faces: FACES, boxes: SHARED },
+            halo: Halo { chunks: FACES, boxes: SHARED },
         }
     }
 
@@ -222,13 +225,18 @@ fn exchange() -> (Exchange, u64, Plan) {
 }
 
 /// From the first half of the field to its second half.
-fn face() -> Face {
+fn face() -> Chunk {
     let half = |start: u64| {
         let words = Datatype::of(Element::U64).contiguous(2 * WIDE).unwrap();
         words.shifted(start as i64).unwrap().flatten().unwrap().regular().unwrap()
     };
-    let mut face =
-        Face { edge: half(0), ghost: half(16 * WIDE), pitch: 16 * WIDE, ..Face::zeroed() };
+    let mut face = Chunk {
+        edge: half(0),
+        ghost: half(16 * WIDE),
+        len: 16 * WIDE,
+        pitch: 16 * WIDE,
+        ..Chunk::zeroed()
+    };
     (face.outbox, face.ours.inbox) = (face.pitch, 3 * face.pitch);
     face.theirs = face.ours;
     face

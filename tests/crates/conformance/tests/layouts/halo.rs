@@ -31,18 +31,22 @@ fn any_grid_agrees_with_one_process() {
         "--grid 3x2 --open 0",
         "--grid 1x2x3 --open 0,1,2 --width 2",
         "--grid 2x1x1x1x2x1 --lattice 2x3x2x3x2x3 --site-bytes 8 --open 4",
+        "--grid 3x2 --corners --width 2",
+        "--grid 2x2x2 --corners --open 1 --lattice 3x2x5 --site-bytes 3",
+        "--grid 2x2 --lattice 9x11 --steps 3 --site-bytes 9000 --hosts 2 --peer-memory",
     ] {
         verified(on_cpu(&format!("run halo {flags}")));
     }
 }
 
 #[test]
-fn the_lattice_of_qws_takes_a_put_and_a_signal_for_each_face() {
+fn the_lattice_of_qws_takes_a_put_and_a_signal_for_each_chunk() {
     let summary =
         verified(on_cpu("run halo --grid 2x1x1x2 --lattice 16x16x8x8 --site-bytes 96 --steps 3"));
     assert_eq!(summary["bytes_per_step"], 4 * 96 * (4 * 1024 + 4 * 2048));
-    assert_eq!(summary["wqes"], 4 * 3 * 8 * 2);
-    assert!(summary["doorbells"].as_u64().unwrap() <= 4 * 3 * 8);
+    let chunks = 4 * 3 * (4 * 3 + 4 * 6);
+    assert_eq!(summary["wqes"], 2 * chunks);
+    assert!(summary["doorbells"].as_u64().unwrap() <= chunks);
 }
 
 #[test]

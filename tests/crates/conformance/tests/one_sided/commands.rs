@@ -129,3 +129,22 @@ fn a_peer_copy_takes_no_request() {
     assert!(lines[0]["of_memcpy"].as_f64().unwrap() > 0.0);
     assert_eq!((&lines[1]["wqes"], &lines[1]["verified"]), (&0.into(), &true.into()));
 }
+
+#[test]
+fn each_collective_sends_little_more_than_its_bound_between_hosts() {
+    for name in ["allreduce --reduce early", "reduce-scatter", "allgather", "broadcast", "alltoall"]
+    {
+        let flags = "--ranks 6 --hosts 3 --peer-memory --sizes 768K --blocks 2 --threads 3";
+        let bench = format!("bench {name} {flags} --requests 1 --repeats 1 --timeout 300");
+        let row = &json_lines(&succeed(&mut on_cpu(&bench)))[0];
+        let [sent, bound, algbw, busbw] =
+            ["nic_bytes", "bound_bytes", "algbw", "busbw"].map(|key| row[key].as_f64().unwrap());
+        // The root's host also gets back what it has scattered, but for the root itself.
+        let most = if name == "broadcast" { 1.2 } else { 1.01 };
+        assert!((1.0..most).contains(&(sent / bound)) && algbw > 0.0 && busbw > 0.0, "{row}");
+    }
+    for name in ["barrier", "allgather --sdma --sizes 3K", "alltoall --sdma --sizes 3K"] {
+        let bench = format!("bench {name} --ranks 3 --peer-memory --requests 2 --repeats 1");
+        assert_eq!(json_lines(&succeed(&mut on_cpu(&bench)))[0]["nic_bytes"], 0.0);
+    }
+}

@@ -9,7 +9,7 @@ use serde_json::Value;
 use std::sync::Arc;
 use wavebell::build::Source;
 use wavebell::{Code, Fabric, Gpu, GpuKind, Result, Shape};
-use wavebell_kernels::one_sided::{PeerCopy, Work};
+use wavebell_kernels::peer_copy::{PeerCopy, Work};
 use wavebell_test_support::{
     code, json_lines, load_interpreter, noise, program, succeed, wavebell_on_interpreter,
 };

@@ -10,6 +10,8 @@ use wavebell_test_support::{full, is_full, load_interpreter, root};
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub gpu: Gpu,
+    /// Where rank 0 runs, if not where the others do.
+    pub first_gpu: Option<Gpu>,
     pub config: Config,
     pub hosts: u32,
     pub blocks: u32,
@@ -20,7 +22,7 @@ impl Setup {
     pub fn plain() -> Self {
         let mut config = Config::default();
         (config.qps, config.queue_depth, config.timeout) = (2, 8, Duration::from_secs(300));
-        Self { gpu: Gpu::cpu(), config, hosts: 1, blocks: 1, threads: 2 }
+        Self { gpu: Gpu::cpu(), first_gpu: None, config, hosts: 1, blocks: 1, threads: 2 }
     }
 
     pub fn shape(&self) -> Shape {
@@ -37,7 +39,8 @@ impl Setup {
         let options = Options::default().with_hosts(self.hosts.min(ranks));
         let rank = |job: Job| {
             job.set_timeout(Duration::from_secs(600));
-            let mut fabric = Fabric::connect(job, &self.gpu, &self.config)?;
+            let gpu = self.first_gpu.as_ref().filter(|_| job.rank().0 == 0).unwrap_or(&self.gpu);
+            let mut fabric = Fabric::connect(job, gpu, &self.config)?;
             let value = work(&mut fabric)?;
             fabric.job().barrier()?;
             Result::<T>::Ok(value)
@@ -50,7 +53,7 @@ impl Setup {
     }
 }
 
-fn is_soft() -> bool {
+pub fn is_soft() -> bool {
     std::env::var("WAVEBELL_TRANSPORT").ok().is_none_or(|name| name == "soft")
 }
 

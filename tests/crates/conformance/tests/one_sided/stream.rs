@@ -4,7 +4,7 @@
 use crate::registered::own;
 use std::ffi::{c_int, c_uint, c_void};
 use wavebell::{Code, Config, Gpu, GpuKind, GpuStream, Shape, run_threads};
-use wavebell_kernels::one_sided::{PeerCopy, Work};
+use wavebell_kernels::peer_copy::{PeerCopy, Work};
 use wavebell_test_support::{code, load_interpreter, noise, stand_in};
 
 type Create = unsafe extern "C" fn(&mut *mut c_void, c_uint) -> c_int;

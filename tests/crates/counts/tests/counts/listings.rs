@@ -87,7 +87,7 @@ fn kernels_that_handle_errors_in_loops_stay_in_registers() {
     for family in Family::ALL {
         for kernel in [
             "allgather",
-            "bench_all_reduce",
+            "stream_collective",
             "intranode_combine",
             "intranode_dispatch",
             "moe_combine",

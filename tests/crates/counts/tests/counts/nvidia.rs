@@ -35,10 +35,9 @@ fn the_shipped_kernels_leave_room_for_large_blocks() {
     let code = shipped_ptx();
     let is_chosen = |name: &&str| is_full() || name.ends_with("mlx5");
     for name in code.kernels().filter(is_chosen) {
-        let is_small =
-            ["allgather", "bench_all_reduce", "intranode_", "probe_", "stream_collective"]
-                .iter()
-                .any(|it| name.starts_with(it));
+        let is_small = ["allgather", "intranode_", "probe_", "stream_collective"]
+            .iter()
+            .any(|it| name.starts_with(it));
         let registers = code.resources(name).unwrap().registers;
         assert!(registers <= if is_small { 64 } else { 128 }, "{name} takes {registers} registers");
     }
