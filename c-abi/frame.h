@@ -25,9 +25,9 @@ extern "C" {
 // The first error of any call also goes to the host's wavebell_finish. A pointer for a result may be
 // null. A call whose name ends in _nbi does not block.
 //
-// Calls of a block, those that wait for a fetched value, and those on a team or an exchange use
-// memory of the fabric's, so only one launch at a time may make them. Blocks that wait for each
-// other, or for other ranks, must all be resident.
+// Calls that wait for a fetched value, and those on one team or one exchange, use memory of the
+// fabric's, so only one launch at a time may make them. Blocks that wait for each other, or for
+// other ranks, must all be resident.
 
 #if defined(__HIP__) || defined(__CUDACC__)
 #ifdef __HIP__

@@ -43,6 +43,12 @@ define hidden ptr @wavebell_arguments() #0 {
   ret ptr %generic
 }
 
+; The same number, of which the compiler then knows nothing.
+define hidden i32 @wavebell_opaque(i32 %value) #0 {
+  %same = call i32 asm sideeffect "", "=v,0"(i32 %value) nounwind willreturn memory(inaccessiblemem: readwrite)
+  ret i32 %same
+}
+
 define hidden float @wavebell_sqrt(float %value) #0 {
   %root = call float @llvm.sqrt.f32(float %value)
   ret float %root

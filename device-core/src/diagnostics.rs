@@ -1,8 +1,8 @@
 //! What a kernel tells the host for people to read: where its first error arose, and what it prints.
 #![allow(unsafe_code)]
 
-use crate::arch::{DeviceWord, unrolled};
-use crate::{Error, Net, Nic, View};
+use crate::arch::{self, DeviceWord, unrolled};
+use crate::{Error, Net, Nic, Rank, View};
 use bytemuck::{Pod, Zeroable};
 use core::mem::offset_of;
 
@@ -155,6 +155,20 @@ impl<N: Nic> Net<'_, N> {
                 let [place, len] = self.thread.0.scheduler.last_out_of_bounds();
                 word(offset_of!(Diagnostics, place)).store(place);
                 word(offset_of!(Diagnostics, len)).store(len);
+            }
+        }
+    }
+
+    /// [Reports](Self::report) `error`, and fails all of this rank's queue pairs. So every thread's
+    /// waits end, and its later requests are refused.
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    pub fn abort(&self, error: Error) {
+        self.report(error);
+        // The cause comes before the failures that follow from it.
+        arch::order_device();
+        for rank in 0..self.ranks() {
+            for index in 0..self.qps() {
+                self.nearest_peer(Rank(rank), index).qp().abort();
             }
         }
     }

@@ -110,6 +110,7 @@ numbered! {
         BadShape = "the launch must be on a GPU, with under 2^31 threads",
         BadArgument = "an argument is none of the values that the call takes",
         ShapesDiffer = "that rank made another call, or gave it another shape",
+        NotSymmetric = "the pointer is not into symmetric memory",
     }
 }
 
@@ -164,6 +165,12 @@ impl Error {
     pub fn no_such_expert(token: u32) -> Self {
         let cause = Cause::new(ErrorKind::Refused(Refusal::NoSuchExpert));
         Subject::new(Rank(token), 0).error(cause)
+    }
+
+    /// A timeout that concerns no peer.
+    #[inline(always)]
+    pub(crate) fn timeout(what: Wait) -> Self {
+        Subject::NONE.error(Cause::new(ErrorKind::Timeout(what)))
     }
 
     /// [`Refusal::OutOfBounds`] for the item at `index`.

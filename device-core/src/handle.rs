@@ -157,6 +157,17 @@ impl Handle {
     }
 }
 
+/// The calling thread's [`Net`] from a copy of a handle's record, for calls that it makes alone. There is
+/// none on the CPU.
+///
+/// # Safety
+/// As for [`Handle`], of a context of family `N`. It has only the regions that the copy knows.
+#[inline(always)]
+pub unsafe fn net_of<N: Nic>(record: NetRecord) -> Option<Net<'static, N>> {
+    // SAFETY: the caller guarantees that the record's tables are of this family, and outlive the launch.
+    arch::launch().map(|launch| unsafe { Net::in_launch(record, launch) })
+}
+
 /// The handle of the [`HandleRecord`] at `address`.
 pub fn handle_at(address: u64) -> Handle {
     Handle(address)
@@ -180,6 +191,24 @@ macro_rules! with_net {
         let handle: $crate::Handle = $handle;
         $crate::for_built_nics! { try_nics!(handle, $net => $work;) }
     }};
+}
+
+/// `$work`, with `$N` the family among these that has `$number`, or else the first.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_family {
+    ($number:expr, $N:ident => $work:expr; $first:ident $_first:literal $(, $nic:ident $_suffix:literal)*) => {
+        match $number {
+            $(number if number == $crate::Family::$nic as u64 => {
+                type $N = $crate::$nic;
+                $work
+            })*
+            _ => {
+                type $N = $crate::$first;
+                $work
+            }
+        }
+    };
 }
 
 /// [`with_net!`] among these families.

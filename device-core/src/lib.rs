@@ -85,7 +85,7 @@ pub mod raw {
     #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
     pub use crate::diagnostics::observe_bounds;
     pub use crate::diagnostics::{Diagnostics, LineHeader, Printable, Value};
-    pub use crate::handle::{HandleRecord, constant, handle_at};
+    pub use crate::handle::{HandleRecord, constant, handle_at, net_of};
     pub use crate::ids::{CqNumber, Position, Psn};
     pub use crate::kernel::{Parameters, RELEASE_SYMBOL, enter};
     pub use crate::launch::LaunchRecord;
@@ -104,5 +104,6 @@ pub mod raw {
     pub use crate::racy::copy as racy_copy;
     pub use crate::sdma::packet::Entry as SdmaEntry;
     pub use crate::sdma::ring::{SdmaLayout, SdmaRecord};
+    pub use crate::shmem::words::{Wanted, Words};
     pub use crate::signature::Signature;
 }

@@ -4,7 +4,7 @@
 use crate::arch::{self, DeviceWord, Thread};
 use crate::launch::LaunchRecord;
 use crate::memory::RegionRecord;
-use crate::{Error, ErrorKind, Memory, Nic, Qp, Rank, Refusal, Region, Result};
+use crate::{Error, ErrorKind, Memory, Nic, Qp, Rank, Refusal, Region, Result, Sym};
 use bytemuck::{Pod, Zeroable};
 use core::marker::PhantomData;
 
@@ -81,6 +81,8 @@ pub struct Net<'k, N> {
     pub(crate) launch: LaunchRecord,
     /// The numbers of the block and of the thread in it, over all dimensions.
     pub(crate) numbers: [u32; 2],
+    /// Which slot of the scratch memory is the thread's, if not the one with its number.
+    pub(crate) landing: Option<u32>,
     nic: PhantomData<N>,
 }
 
@@ -89,7 +91,8 @@ impl<'k, N: Nic> Net<'k, N> {
     /// The record's tables are as its fields say, for family `N`, and outlive `'k`.
     #[inline(always)]
     pub(crate) unsafe fn new(record: NetRecord, launch: LaunchRecord, thread: Thread<'k>) -> Self {
-        Self { record, thread, launch, numbers: [thread.block(), thread.index()], nic: PhantomData }
+        let numbers = [thread.block(), thread.index()];
+        Self { record, thread, launch, numbers, landing: None, nic: PhantomData }
     }
 
     /// This rank.
@@ -178,6 +181,25 @@ impl<'k, N: Nic> Net<'k, N> {
     pub fn memory(&self, region: Region) -> Result<Memory<'k>> {
         // SAFETY: the rank and the NIC exist, and the host keeps its buffers through a launch.
         unsafe { Ok(Memory::new(self.region(region, self.record.rank, 0)?)) }
+    }
+
+    /// The handle of the `len` items at `pointer`, which points into this rank's symmetric memory. It
+    /// searches all regions, so keep the result rather than call it in a loop.
+    #[inline(always)]
+    pub fn sym_at<T: Pod>(&self, pointer: *const T, len: u64) -> Result<Sym<T>> {
+        for index in 1..self.record.regions {
+            let untagged = Region::new(index, 0);
+            // SAFETY: the row, the rank and NIC 0 exist.
+            let record = unsafe {
+                self.record(untagged, self.part(untagged, self.rank()) * self.record.nics)
+            };
+            let region = Region::new(index, record.tag());
+            let offset = (pointer as u64).wrapping_sub(record.address.0);
+            if offset < record.tagged(region).len {
+                return Ok(Sym::new(region, offset, len));
+            }
+        }
+        Err(Refusal::NotSymmetric.into())
     }
 
     /// # Safety

@@ -112,6 +112,14 @@ impl Request {
         Self { operands: bytemuck::cast(padded), inline: true, ..write }
     }
 
+    /// [`Self::write_inline`] for the low bytes of `value`, as many as `to` has, which is from 1 to 16.
+    #[inline(always)]
+    pub(crate) fn write_number(to: Remote, value: u128) -> Self {
+        let value = value & u128::MAX.wrapping_shr(128u32.wrapping_sub(8 * to.len as u32));
+        let write = Self::new(Op::Write, Local::default(), to, to.len.min(16));
+        Self { operands: [value as u64, (value >> 64) as u64, 0, 0], inline: true, ..write }
+    }
+
     /// Reads all of `from` into the start of `to`.
     #[doc(alias = "IBV_WR_RDMA_READ")]
     #[inline(always)]

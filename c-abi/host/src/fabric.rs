@@ -108,8 +108,8 @@ pub unsafe extern "C" fn wavebell_connect(
     })
 }
 
-/// Opens the fabric to the caller's kernels until wavebell_finish, for any number of launches of one
-/// dimension. `*net` is the same every time, so a graph can hold it. It is not collective.
+/// Opens the fabric to the caller's kernels until wavebell_finish, for any number of launches.
+/// `*net` is the same every time, so a graph can hold it. It is not collective.
 ///
 /// Meanwhile memory, teams and exchanges can be made, for kernels that start afterwards. They cannot
 /// be freed.

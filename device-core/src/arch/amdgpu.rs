@@ -23,6 +23,8 @@ unsafe extern "C" {
     safe fn hidden_arguments() -> *const u8;
     #[link_name = "wavebell_arguments"]
     pub safe fn arguments() -> *const u8;
+    #[link_name = "wavebell_opaque"]
+    pub(super) safe fn opaque(value: u32) -> u32;
     #[link_name = "wavebell_shared"]
     safe fn shared(id: u32, size_class: u32) -> *mut u8;
     #[link_name = "wavebell_clock"]

@@ -219,6 +219,16 @@ pub fn forget_loads() {
     }
 }
 
+/// `value`, so that an AMD GPU works out here what depends on it. Its compiler would do that before
+/// the outermost loop, and keep all results in vector registers.
+#[inline(always)]
+pub fn opaque(value: u32) -> u32 {
+    cfg_select! {
+        target_arch = "amdgpu" => amdgpu::opaque(value),
+        _ => value,
+    }
+}
+
 /// `uniform` for 64 bits.
 #[inline(always)]
 pub fn uniform64(value: u64) -> u64 {

@@ -32,7 +32,8 @@ impl<'k, N: Nic> Call<'k, N> {
     #[inline(always)]
     pub fn new(channel: &Channel<'k, N>, schedule: Schedule, earlier_steps: u64) -> Self {
         let state = State { schedule, channel: channel.number, earlier_steps };
-        let call = Self { net: channel.net, scope: channel.scope, state };
+        let mut call = Self { net: channel.net, scope: channel.scope, state };
+        call.net.numbers[1] = arch::opaque(call.net.numbers[1]);
         if let Some(shared) = call.shared() {
             if call.net.thread() == 0 {
                 // SAFETY: the array is aligned and large enough, and no other thread is using it.

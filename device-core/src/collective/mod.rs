@@ -14,7 +14,7 @@ mod team;
 pub use schedule::Collective;
 pub use team::Team;
 
-use crate::{Net, Nic, Refusal, Result, Scope, Sym};
+use crate::{Net, Nic, Rank, Refusal, Result, Scope, Sym};
 use bytemuck::Pod;
 use core::marker::PhantomData;
 use fold::{Closure, Operation, Typed};
@@ -62,6 +62,18 @@ impl<'k, N: Nic> Net<'k, N> {
         team.index().ok_or(Refusal::NotAMember)?;
         self.view(team.memory.slice(team.bytes(number)..team.bytes(number.wrapping_add(1)))?)?;
         Ok(Channel::new(*self, team, number))
+    }
+}
+
+impl<N: Nic> Net<'_, N> {
+    /// The rank of member number `member` of `team`.
+    #[doc(alias = "shmem_team_translate_pe")]
+    #[inline(always)]
+    pub fn rank_of(&self, team: Team, member: u32) -> Result<Rank> {
+        if member >= team.size {
+            return Err(Refusal::NotAMember.into());
+        }
+        Ok(Channel::new(*self, team, 0).rank_of(member))
     }
 }
 

@@ -7,9 +7,10 @@ use super::send::post_empty_write;
 use super::{Outcome, Qp, Sharing, Ticket, wait};
 use crate::arch;
 use crate::deadline::{Deadline, PollResult};
+use crate::error::Cause;
 use crate::ids::Position;
 use crate::nic::Side;
-use crate::{Memory, Nic, Refusal, Result, Status, View, Wait};
+use crate::{Error, ErrorKind, Memory, Nic, Refusal, Result, Status, View, Wait};
 use core::cell::Cell;
 
 /// A quiet of many queue pairs first posts on all of them and then waits, so that it takes one round
@@ -120,6 +121,19 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
         let is_connected =
             poll::first_error(self.state()) != self.refuse(Refusal::NoSuchQp).to_bits();
         is_connected & (progress.has_failed() | (reserved.position() != progress.completed()))
+    }
+
+    /// Its error, if it is connected and has failed. Lanes ask side by side.
+    #[inline(always)]
+    pub(crate) fn failure(&self) -> Option<Error> {
+        let bits = poll::first_error(self.state());
+        Error::from_bits(bits).filter(|_| bits != self.refuse(Refusal::NoSuchQp).to_bits())
+    }
+
+    /// Fails it as the host's abort does, unless it has failed before.
+    #[inline(always)]
+    pub(crate) fn abort(&self) {
+        poll::fail(self.state(), Cause::new(ErrorKind::Completion(Status::WrFlushErr)));
     }
 
     /// A quiet or one of its halves, without the acquire.

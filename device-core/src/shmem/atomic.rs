@@ -4,7 +4,7 @@
 //! Elsewhere they are a loop of compare-and-swaps on the 64 bits around the word.
 
 use super::{Peer, first_word, together};
-use crate::{Nic, Request, Result, Sym, arch};
+use crate::{Nic, Request, Result, Scalar, Sym, arch};
 use bytemuck::Pod;
 
 /// What an atomic does to a word of type `T`.
@@ -146,7 +146,7 @@ impl<N: Nic> Peer<'_, N> {
         let (target, waits) = match old {
             Old::Dropped if native => (self.qp().state().sink(), false),
             Old::Stored(old) if native && wide => (self.local(old)?, false),
-            _ => (self.local(together::landing(&self.net)?)?, true),
+            _ => (self.local(together::landing(&self.net)?.at(0)?)?, true),
         };
         let remote = if native { self.remote(word)? } else { self.remote(around)? };
         loop {
@@ -227,5 +227,30 @@ impl<N: Nic> Peer<'_, N> {
             || Ok(self.update(word, map(change, T::to_bits), Old::Returned)?.unwrap_or(0)),
         );
         old.map(T::from_bits)
+    }
+
+    /// Replaces the peer's `word` by what `change` makes of it, atomically, and returns its old value.
+    /// So floats have atomics too. It is a loop of compare-and-swaps, and needs a heap.
+    #[doc(alias = "nvshmemx_float_atomic_fetch_add")]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    pub fn atomic_fetch_update<T: Scalar>(
+        &self,
+        word: Sym<T>,
+        change: impl Fn(T) -> T,
+    ) -> Result<T> {
+        let mut expected = 0;
+        loop {
+            let value = change(T::from_word(expected)).to_word();
+            let swap = Atomic::CompareSwap { expected, value };
+            let found = if const { size_of::<T>() == 8 } {
+                self.atomic_fetch(word.cast(), swap)?
+            } else {
+                self.atomic_fetch(word.cast(), map(swap, |bits| bits as u32))?.into()
+            };
+            if found == expected {
+                return Ok(T::from_word(found));
+            }
+            expected = found;
+        }
     }
 }

@@ -37,6 +37,15 @@ impl End {
         Remote::new(self.address(), self.sym.byte_len(), self.buffer.remote_key)
     }
 
+    /// Whether a transfer between this array of ours and `theirs` is valid and takes the NIC.
+    #[inline(always)]
+    pub fn reaches_by_nic(self, theirs: Self) -> bool {
+        // Only forged bits pass this and do not exist, and the NIC keeps those within a buffer.
+        let ends_within = |end: Self| end.sym.byte_range().end <= end.buffer.len;
+        let stale = self.buffer.tag() | theirs.buffer.tag();
+        (theirs.buffer.mapped | u64::from(stale) == 0) & ends_within(self) & ends_within(theirs)
+    }
+
     /// Its address in this rank's kernels, if it exists and is peer memory, or else 0.
     #[inline(always)]
     pub fn mapped(&self) -> u64 {
@@ -94,12 +103,7 @@ impl<'k, N: Nic> Peer<'k, N> {
         copy: impl Fn(View<'k, u8>, View<'k, u8>) -> Result<()>,
     ) -> Result<()> {
         let (ours, theirs) = self.ends(ours, theirs);
-        // Only forged bits pass this and do not exist, and the NIC keeps those within a buffer.
-        let ends_within = |end: End| end.sym.byte_range().end <= end.buffer.len;
-        let stale = ours.buffer.tag() | theirs.buffer.tag();
-        let by_nic = (theirs.buffer.mapped | u64::from(stale) == 0)
-            & ends_within(ours)
-            & ends_within(theirs);
+        let by_nic = ours.reaches_by_nic(theirs);
         let request = request(ours.local(), theirs.remote());
         if self.scope == Scope::Thread && !blocking {
             return self.qp().post_or(

@@ -9,6 +9,7 @@ mod order;
 mod signal;
 pub(crate) mod together;
 mod transfer;
+pub(crate) mod words;
 
 pub use atomic::{Atomic, AtomicWord};
 pub use signal::Compare;

@@ -2,10 +2,10 @@
 //!
 //! A wave does so through its registers, and a block through a word of its shared memory.
 
-use crate::arch::uniform64;
+use crate::arch::{self, uniform64};
 use crate::compute::wave_words;
 use crate::scope::wave_mask;
-use crate::{Error, Net, Nic, Refusal, Region, Result, Scope, Sym};
+use crate::{Error, Net, Nic, Refusal, Region, Result, Scope, Sym, View};
 
 /// The calling thread's 16 bytes of the heap's scratch memory, where the NIC leaves what it fetches.
 /// It is refused unless every thread of the launch has its own.
@@ -13,10 +13,44 @@ use crate::{Error, Net, Nic, Refusal, Region, Result, Scope, Sym};
 pub fn landing<N: Nic>(net: &Net<'_, N>) -> Result<Sym<u64>> {
     let region = Region(net.record.scratch.wrapping_sub(1).into());
     let len = net.memory(region).map_or(0, |memory| memory.len());
-    if len < 16 * u64::from(net.blocks() * net.threads()) {
+    let (slot, slots) = match net.landing {
+        Some(slot) => (slot, slot + 1),
+        None => (net.block() * net.threads() + net.thread(), net.blocks() * net.threads()),
+    };
+    if len < 16 * u64::from(slots) {
         return Err(Refusal::NoScratch.into());
     }
-    Ok(Sym::new(region, 16 * u64::from(net.block() * net.threads() + net.thread()), 1))
+    Ok(Sym::new(region, 16 * u64::from(slot), 2))
+}
+
+impl<N: Nic> Net<'_, N> {
+    /// Runs `work`, whose calls are the calling thread's alone, with a slot of the scratch memory that no
+    /// other thread has meanwhile, whichever launch it is of.
+    ///
+    /// `taken` starts as zero, and has a bit for each slot. Its length is a power of two, and its bits are
+    /// more than the threads that can be resident, so a search always ends.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn with_own_scratch<T>(
+        &self,
+        taken: View<'_, u32>,
+        work: impl FnOnce(Self) -> Result<T>,
+    ) -> Result<T> {
+        let last = (32 * taken.len() as u32).wrapping_sub(1);
+        let mut slot = self.block().wrapping_mul(self.threads()).wrapping_add(self.thread()) & last;
+        let bit = |slot: u32| 1 << (slot % 32);
+        while taken.atomic((slot / 32).into())?.fetch_or(bit(slot)) & bit(slot) != 0 {
+            // The step is odd, so it reaches every slot, and long, so it leaves another launch's run.
+            slot = slot.wrapping_add(0x9e37_79b1) & last;
+        }
+        let mut own = *self;
+        own.landing = Some(slot);
+        let result = work(own);
+        // The load of what was fetched comes before the next owner's request.
+        arch::order_device();
+        taken.atomic((slot / 32).into())?.fetch_and(!bit(slot));
+        result
+    }
 }
 
 #[inline(always)]

@@ -1,7 +1,8 @@
 //! Puts and gets.
 
-use super::{Peer, first_word, together};
-use crate::arch::{self, Word};
+use super::words::Words;
+use super::{Peer, together};
+use crate::arch;
 use crate::{MAX_MESSAGE, Nic, Refusal, Request, Result, Sym, View};
 use bytemuck::Pod;
 
@@ -108,31 +109,93 @@ impl<'k, N: Nic> Peer<'k, N> {
         )
     }
 
-    /// The peer's word. OpenSHMEM calls it `g`. It needs a heap.
-    #[doc(alias = "shmem_g")]
+    /// [`put_value`](Self::put_value) for the low bytes of `value`, as many as `to` has, with any alignment.
+    #[doc(hidden)]
     #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
-    pub fn get_value<T: Word + Pod + Into<u64> + TryFrom<u64>>(&self, from: Sym<T>) -> Result<T> {
-        let bits = self.scope.lead_for(
+    pub fn put_bytes(&self, to: Sym<u8>, value: u128) -> Result<()> {
+        check_value(to)?;
+        self.scope.lead(
+            &self.net,
+            #[inline(always)]
+            || match self.view(to)? {
+                Some(to) => {
+                    Words::write(to, value);
+                    Ok(())
+                }
+                None => self.qp().post(Request::write_number(self.remote(to)?, value)),
+            },
+        )
+    }
+
+    /// The peer's value, of at most 16 bytes. One of 2, 4 or 8 bytes is read whole if it is aligned to its
+    /// size. OpenSHMEM calls it `g`. It needs a heap.
+    #[doc(alias = "shmem_g")]
+    #[inline(always)]
+    pub fn get_value<T: Pod>(&self, from: Sym<T>) -> Result<T> {
+        const { assert!(size_of::<T>() <= 16, "an immediate value has at most 16 bytes") };
+        if !from.byte_range().start.is_multiple_of(align_of::<T>() as u64) {
+            return Err(Refusal::Misaligned.into());
+        }
+        self.get_bytes(from.at(0)?.cast()).map(from_bits)
+    }
+
+    /// [`get_value`](Self::get_value) for all of `from`, as a little-endian number.
+    #[doc(hidden)]
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    pub fn get_bytes(&self, from: Sym<u8>) -> Result<u128> {
+        check_value(from)?;
+        let mut high = 0;
+        let low = self.scope.lead_for(
             &self.net,
             #[inline(always)]
             || {
-                let (from, landing) = (first_word(from)?, together::landing(&self.net)?);
+                let landing = together::landing(&self.net)?.cast::<u8>().clip(0, from.len());
                 let arrived = match self.view(from)? {
-                    Some(from) => {
-                        // The load must not be served from a line that an earlier one left.
-                        arch::acquire_from_nic();
-                        from
-                    }
+                    Some(from) => from,
                     None => {
                         self.complete(Request::read(self.local(landing)?, self.remote(from)?))?;
-                        self.net.view(landing.cast())?
+                        self.net.view(landing)?
                     }
                 };
-                Ok(arrived.load(0)?.into())
+                let value = Words::read(arrived);
+                high = (value >> 64) as u64;
+                Ok(value as u64)
             },
         )?;
-        Ok(T::try_from(bits).unwrap_or(T::zeroed()))
+        if from.len() > 8 {
+            high = self.scope.share(&self.net, high)?;
+        }
+        Ok(u128::from(high) << 64 | u128::from(low))
     }
+
+    /// One thread's [`put_nbi`](Self::put_nbi), if that `is_wanted`, valid and goes through the NIC. Any
+    /// other is left to `otherwise`, so that a caller can keep it out of line.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn put_nbi_or(
+        &self,
+        is_wanted: bool,
+        (to, from): (Sym<u8>, Sym<u8>),
+        otherwise: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let (from, to) = self.ends(from, to);
+        let request = Request::write(to.remote(), from.local());
+        self.qp().post_or(is_wanted & from.reaches_by_nic(to), request, otherwise)
+    }
+}
+
+#[inline(always)]
+fn check_value(bytes: Sym<u8>) -> Result<()> {
+    if (1..=16).contains(&bytes.len()) { Ok(()) } else { Err(Refusal::BadArgument.into()) }
+}
+
+/// The value of up to 16 bytes that the low bytes of `bits` hold.
+#[allow(unsafe_code)]
+#[inline(always)]
+pub(super) fn from_bits<T: Pod>(bits: u128) -> T {
+    const { assert!(size_of::<T>() <= 16) };
+    // SAFETY: there are enough bytes, and any are a `T`.
+    unsafe { core::mem::transmute_copy(&bits) }
 }
 
 /// Makes a put into peer memory visible with no further call, as one through the NIC would be. Its

@@ -2,22 +2,45 @@
 
 use super::bitcode::{self, Form};
 use super::toolchain::Toolchain;
-use super::{Arch, Origin, Source, cache, code, prepare};
+use super::{Arch, Carried, Source, cache, code, prepare};
 use crate::{Family, Result};
 use std::path::{Path, PathBuf};
 
 /// Writes `wavebell-ARCH.bc` and `.ll`, or `.ptx`, in `folder`, and returns their paths. With no
 /// `nic`, each call chooses the family at run time.
 pub fn device_library(arch: &Arch, nic: Option<Family>, folder: &Path) -> Result<Vec<PathBuf>> {
+    let (package, folder_of_crate) = ("wavebell-c-device", "c-abi/device");
+    let carried = Carried { package, folder: folder_of_crate, feature: None, is_library: true };
+    library(&Source::carried(carried, nic), arch, Calls::Inlined, &folder.join("wavebell"))
+}
+
+/// What becomes of the functions that Rust has kept out of line, on an AMD GPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Calls {
+    Inlined,
+    Kept,
+}
+
+/// Writes `STEM-ARCH.bc` and `.ll`, or `.ptx`, and returns their paths.
+pub(super) fn library(
+    source: &Source,
+    arch: &Arch,
+    calls: Calls,
+    stem: &Path,
+) -> Result<Vec<PathBuf>> {
+    let (folder, stem) = (stem.parent().unwrap_or(stem), stem.file_name().unwrap_or_default());
     prepare(folder)?;
-    let linked = code(&nic.into_iter().fold(Source::of(Origin::CLibrary), Source::only), arch)?;
-    let write = |kind, contents: &[u8]| write(folder, &format!("wavebell-{arch}.{kind}"), contents);
+    let linked = code(source, arch)?;
+    let write = |kind, contents: &[u8]| {
+        write(folder, &format!("{}-{arch}.{kind}", stem.display()), contents)
+    };
     if !arch.is_amd() {
         return Ok(vec![write("ptx", &linked)?]);
     }
     let toolchain = Toolchain::find(Path::new("."))?;
     let text = bitcode::convert(&linked, Form::Text, &toolchain)?;
-    let mut lines: Vec<_> = String::from_utf8_lossy(&text).lines().filter_map(portable).collect();
+    let text = String::from_utf8_lossy(&text);
+    let mut lines: Vec<_> = text.lines().filter_map(|line| portable(line, calls)).collect();
     let binary = bitcode::convert(lines.concat().as_bytes(), Form::Bitcode, &toolchain)?;
     // The compiler that reads the text gives it its own.
     lines.retain(|line| !line.starts_with("target datalayout"));
@@ -32,7 +55,7 @@ pub fn write(folder: &Path, name: &str, contents: &[u8]) -> Result<PathBuf> {
 }
 
 /// A line of the linked IR as clang must have it, without the hints that LLVM 19 cannot parse.
-fn portable(line: &str) -> Option<String> {
+fn portable(line: &str, calls: Calls) -> Option<String> {
     // These lost an argument in LLVM 22.
     if line.contains("@llvm.lifetime.") {
         return None;
@@ -45,9 +68,9 @@ fn portable(line: &str) -> Option<String> {
         let mut kept: Vec<_> = target.collect();
         if !kept.is_empty() {
             // Only definitions name a target. Rust does not mark one that holds a ballot or a
-            // barrier, so clang might give lanes different copies of a call. And a function that
-            // is not inlined may take more registers than the kernel's block leaves it.
-            kept.push("convergent alwaysinline");
+            // barrier, so clang might give lanes different copies of a call.
+            let is_kept = calls == Calls::Kept && words().any(|word| word == "noinline");
+            kept.push(if is_kept { "convergent noinline" } else { "convergent alwaysinline" });
         } else if words().any(|word| word == "convergent") {
             kept.push("convergent");
         }
@@ -76,6 +99,7 @@ mod tests {
         let wanted = "attributes #0 = { nounwind \"target-cpu\"=\"gfx942\" convergent alwaysinline }\n\
             attributes #1 = { nounwind  }\n  %2 = icmp ugt i64 %1, 7\n\
             declare void @f(ptr writeonly, ptr %1)\n";
-        assert_eq!(lines.into_iter().filter_map(portable).collect::<String>(), wanted);
+        let portable = lines.into_iter().filter_map(|line| portable(line, Calls::Inlined));
+        assert_eq!(portable.collect::<String>(), wanted);
     }
 }

@@ -28,7 +28,7 @@ fn threaded(bitcode: &[u8], arch: &Arch, toolchain: &Toolchain) -> Result<Option
             c"always-inline,require<profile-summary>,function(codegenprepare,sroa),lto<O3>";
         module.run(passes, Some(&module.machine(arch)?))?;
     }
-    module.run(c"function(jump-threading,instsimplify,adce)", None).map(|()| Some(module))
+    module.run(c"function(sroa,jump-threading,instsimplify,adce)", None).map(|()| Some(module))
 }
 
 /// The bitcode of a library for AMD GPUs.

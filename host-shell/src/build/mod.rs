@@ -18,6 +18,8 @@ mod project;
 mod ptx;
 mod script;
 mod settings;
+#[doc(hidden)]
+pub mod shmem;
 mod target;
 mod toolchain;
 
@@ -47,9 +49,18 @@ pub struct Source {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Origin {
-    Shipped,
-    CLibrary,
+    Ours(Carried),
     Manifest(PathBuf),
+}
+
+/// A crate whose source this one carries.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Carried {
+    package: &'static str,
+    folder: &'static str,
+    feature: Option<&'static str>,
+    /// Whether it is for another compiler to link, rather than for a GPU to load.
+    is_library: bool,
 }
 
 impl Source {
@@ -57,9 +68,14 @@ impl Source {
         Self { origin, nic: None, traced: false }
     }
 
+    fn carried(carried: Carried, nic: Option<Family>) -> Self {
+        Self { nic, ..Self::of(Origin::Ours(carried)) }
+    }
+
     /// The examples, benchmarks and probes that come with wavebell.
     pub fn shipped() -> Self {
-        Self::of(Origin::Shipped)
+        let (package, folder) = ("wavebell-kernels", "kernels");
+        Self::carried(Carried { package, folder, feature: None, is_library: false }, None)
     }
 
     /// The `no_std` library crate with this `Cargo.toml`, or the one whose folder that file names

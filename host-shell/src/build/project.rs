@@ -26,24 +26,24 @@ pub(super) struct Project {
 
 impl Project {
     pub fn new(source: &Source, cache: &Path) -> Result<Self> {
-        let mut files = carried::files(&CARRIED);
-        files.retain(|(path, _)| match source.origin {
-            Origin::Shipped => !path.starts_with("Cargo.lock") && !path.starts_with("c-abi"),
-            Origin::CLibrary => !path.starts_with("Cargo.lock") && !path.starts_with("kernels"),
-            Origin::Manifest(_) => path.starts_with("linker") || path.starts_with("targets"),
-        });
-        let user = match &source.origin {
-            Origin::Shipped | Origin::CLibrary => None,
-            Origin::Manifest(manifest) => Some(Package::find(manifest)?),
+        let (ours, user) = match &source.origin {
+            Origin::Ours(ours) => (Some(ours), None),
+            Origin::Manifest(manifest) => (None, Some(Package::find(manifest)?)),
         };
-        let is_library = source.origin == Origin::CLibrary;
+        let own_parts = ours.iter().flat_map(|ours| ["Cargo.toml", "device-core", ours.folder]);
+        let parts: Vec<_> = ["linker", "targets"].into_iter().chain(own_parts).collect();
+        let mut files = carried::files(&CARRIED);
+        files.retain(|(path, _)| parts.iter().any(|part| path.starts_with(part)));
+        let is_library = ours.is_some_and(|ours| ours.is_library);
+        let features: Vec<_> = ours.iter().filter_map(|ours| ours.feature).collect();
+        let has_defaults = features.is_empty();
         let (package, path) = match &user {
-            None if is_library => ("wavebell-c-device", "c-abi/device".into()),
-            None => ("wavebell-kernels", "kernels".into()),
             Some(user) => (&*user.name, user.folder.to_string_lossy()),
+            None => ours.map(|ours| (ours.package, ours.folder.into())).unwrap_or_default(),
         };
         let (path, core_flags) = (&*path, source.core_flags());
-        let settings = core_flags.iter().map(String::as_bytes).chain([path.as_bytes()]);
+        let settings = core_flags.iter().map(String::as_str).chain([path]).chain(features.clone());
+        let settings = settings.map(str::as_bytes);
         let root = format!("gpu_{}", digest(files.iter().map(|file| file.1).chain(settings)));
 
         let ours: Table = carried::text("Cargo.toml.in").parse().expect("our manifest is valid");
@@ -64,7 +64,7 @@ impl Project {
             crate-type = ["cdylib"]
 
             [dependencies]
-            kernels = { package = package, path = path }
+            kernels = { package = package, path = path, features = features, default-features = has_defaults }
 
             [profile.release]
             lto = true

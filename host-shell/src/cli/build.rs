@@ -55,7 +55,7 @@ impl Arguments {
     }
 }
 
-fn with_spinner<T>(what: impl Display, work: impl FnOnce() -> T) -> T {
+pub fn with_spinner<T>(what: impl Display, work: impl FnOnce() -> T) -> T {
     let spinner = ProgressBar::new_spinner().with_message(format!("building for {what}"));
     spinner.enable_steady_tick(Duration::from_millis(120));
     let result = work();
@@ -78,7 +78,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     if arguments.c_host {
         print_and_go_on(
-            with_spinner("the host", || super::c_host::build(&arguments.out))?.display(),
+            with_spinner("the host", || super::shared_library::C_ABI.build(&arguments.out))?
+                .display(),
         )?;
     }
     Ok(ExitCode::SUCCESS)

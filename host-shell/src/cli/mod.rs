@@ -2,8 +2,8 @@
 
 mod bench;
 mod build;
-mod c_host;
 mod cause;
+mod cc;
 mod completions;
 mod decode;
 mod demand;
@@ -21,6 +21,7 @@ mod ranks;
 mod resources;
 mod run;
 mod selftest;
+mod shared_library;
 mod text;
 mod vendor;
 
@@ -54,6 +55,8 @@ enum Command {
     New(new::Arguments),
     /// Compile kernels for a GPU
     Build(build::Arguments),
+    /// Compile and link a program that was written for rocSHMEM, MORI or NVSHMEM
+    Cc(cc::Arguments),
     /// Show the bytes that requests must produce
     Encode(encode::Arguments),
     /// Explain dumped CQEs or WQEs
@@ -76,6 +79,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Grid(arguments) => grid::run(&arguments),
         Command::New(arguments) => new::run(&arguments),
         Command::Build(arguments) => build::run(&arguments),
+        Command::Cc(arguments) => cc::run(arguments),
         Command::Encode(arguments) => encode::run(&arguments),
         Command::Decode(arguments) => decode::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),

@@ -10,6 +10,11 @@ static HOST_SOURCE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src");
 static VENDORED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/vendored");
 pub const C_HEADER: &[u8] = include_bytes!("../../vendored/c-abi/include/wavebell.h");
 
+/// All of that source, with the paths that the repository has below `host-shell/src` or its root.
+pub fn files() -> impl Iterator<Item = (PathBuf, &'static [u8])> {
+    [&CARRIED, &VENDORED, &HOST_SOURCE].into_iter().flat_map(carried::files)
+}
+
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::write(path, contents)
@@ -52,6 +57,7 @@ pub fn vendor(root: &Path, member: &str) -> io::Result<()> {
     edit("Cargo.toml", &|manifest| {
         manifest.retain(|key, _| key == "workspace");
         manifest["workspace"]["members"] = vec![member].into();
+        manifest["workspace"]["default-members"] = vec![member].into();
     })?;
     link(root, &CARRIED)
 }

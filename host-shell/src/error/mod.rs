@@ -150,7 +150,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn setting(name: &'static str, problem: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn setting(name: &'static str, problem: impl Into<String>) -> Self {
         Self::Setting { name, problem: problem.into(), rank: None }
     }
 

@@ -164,6 +164,12 @@ impl<R: Runtime> Device for Driver<R> {
         self.function(symbol).is_ok()
     }
 
+    fn launch_on(&self, stream: GpuStream, mut dispatch: Dispatch) -> Result<()> {
+        let function = self.function(&dispatch.symbol)?;
+        let mut pointers = dispatch.parameters.0.each_mut().map(|word| (&raw mut *word).cast());
+        self.runtime.launch(stream.0, function, dispatch.shape, &mut pointers)
+    }
+
     fn sequence(self: Arc<Self>, callers: Option<GpuStream>) -> Result<Box<dyn Sequence>> {
         let stream = callers.map_or_else(|| self.take_stream(), |stream| Ok(stream.0))?;
         Ok(Box::new(OnStream { driver: self, stream, is_pooled: callers.is_none() }))
@@ -185,10 +191,8 @@ struct OnStream<R: Runtime> {
 }
 
 impl<R: Runtime> Sequence for OnStream<R> {
-    fn push(&mut self, mut dispatch: Dispatch) -> Result<()> {
-        let function = self.driver.function(&dispatch.symbol)?;
-        let mut pointers = dispatch.parameters.0.each_mut().map(|word| (&raw mut *word).cast());
-        self.driver.runtime.launch(self.stream, function, dispatch.shape, &mut pointers)
+    fn push(&mut self, dispatch: Dispatch) -> Result<()> {
+        self.driver.launch_on(GpuStream(self.stream), dispatch)
     }
 
     fn is_done(&mut self) -> Result<bool> {

@@ -119,3 +119,26 @@ impl Drop for MappedMemory {
         self.gpu.when_idle(move || device.unmap(host.as_ptr()));
     }
 }
+
+/// A word of the host's memory that kernels can set. The host reads it with no call of the GPU's runtime,
+/// so also while a stream is being captured.
+pub struct HostFlag(MappedMemory);
+
+impl HostFlag {
+    /// A flag that is clear.
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        MappedMemory::new(gpu, Arc::new(SharedMemory::new(8)?)).map(Self)
+    }
+
+    /// The address of its 64 bits in kernels.
+    pub fn address(&self) -> u64 {
+        self.0.address()
+    }
+
+    /// Whether a kernel has stored anything but zero there.
+    pub fn is_set(&self) -> bool {
+        let mut word = [0; 8];
+        self.0.host().read(0, &mut word);
+        word != [0; 8]
+    }
+}

@@ -15,6 +15,7 @@ mod signature;
 
 pub(crate) use cpu::source_place;
 pub(crate) use ipc::IpcHandle;
+pub use memory::HostFlag;
 pub(crate) use memory::{DeviceMemory, MappedMemory, Ownership};
 #[cfg(feature = "verbs")]
 pub(crate) use rdma::Registers;
@@ -160,6 +161,9 @@ trait Device: Send + Sync {
     /// The device's address for host memory, which stays mapped until `unmap`.
     fn map(&self, host: *mut u8, len: usize) -> Result<u64>;
     fn unmap(&self, host: *mut u8);
+    fn launch_on(&self, _: GpuStream, _: Dispatch) -> Result<()> {
+        Err(Error::setting("gpu", "only a GPU has streams"))
+    }
     /// The kernels' clock now, if the host can read it.
     fn clock(&self) -> Option<u64> {
         None

@@ -42,6 +42,11 @@ impl Gpu {
         Run { sequences: Vec::new(), gpu: self.clone(), share: 0 }
     }
 
+    /// Launches on the caller's `stream`, which nothing here waits for.
+    pub(crate) fn launch_on(&self, stream: GpuStream, dispatch: Dispatch) -> Result<()> {
+        self.device.launch_on(stream, dispatch)
+    }
+
     /// Whether the loaded code has this entry point.
     pub(crate) fn has_kernel(&self, symbol: &str) -> bool {
         self.device.has_kernel(symbol)

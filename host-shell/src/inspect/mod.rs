@@ -7,6 +7,7 @@ pub use bare::{BareNic, BareQueue};
 
 pub use crate::config::settings;
 pub use crate::error::likely_cause;
+pub use crate::gpu::HostFlag;
 pub use crate::os::machine;
 pub use crate::runtime::cause;
 pub use crate::verbs::NO_VERBS;

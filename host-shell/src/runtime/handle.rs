@@ -46,9 +46,9 @@ impl Context {
     /// allocate and make teams; kernels that start afterwards can use the result. [`Handle`] says
     /// which calls must wait until the kernels have ended.
     ///
-    /// Calls that take an exchange, a team or a block's scope, and those that wait for a fetched
-    /// value, use the context's scratch memory, so only one launch at a time may make them. Blocks
-    /// that wait for each other, or for other ranks, must all be resident.
+    /// Calls that wait for a fetched value use the context's scratch memory, so only one launch at a
+    /// time may make them, or use one exchange or one channel of a team. Blocks that wait for each
+    /// other, or for other ranks, must all be resident.
     ///
     /// A GPU's runtime frees memory only once all kernels have ended, and they may be waiting for
     /// this rank. So memory that is freed goes back to the runtime only when the handle is revoked.
@@ -66,6 +66,12 @@ impl Context {
             self.queues.set_busy(true);
         }
         Ok(handle_at(published.on_device.address()))
+    }
+
+    /// What the handle's record says now.
+    #[doc(hidden)]
+    pub fn net_record(&self) -> NetRecord {
+        lock(&self.published).net()
     }
 
     /// Makes kernels refuse the handle until [`handle`](Self::handle) is called again. The caller's

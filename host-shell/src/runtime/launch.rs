@@ -76,24 +76,51 @@ impl Context {
         args: &[u8],
         stream: Option<GpuStream>,
     ) -> Result<()> {
+        self.push(self.entry(name)?, shape, args, stream)
+    }
+
+    /// [`launch_by_name`](Self::launch_by_name) as one of the caller's own kernels: the
+    /// [handle](Self::handle) must be valid, and no wait covers the stream.
+    #[doc(hidden)]
+    pub fn launch_for_caller(
+        &self,
+        name: &str,
+        shape: Shape,
+        args: &[u8],
+        stream: GpuStream,
+    ) -> Result<()> {
+        self.gpu.launch_on(stream, self.dispatch(self.entry(name)?, shape, args)?)
+    }
+
+    fn entry(&self, name: &str) -> Result<Entry<'_>> {
         let added = lock(&self.launches).by_name.get(name).copied();
         let in_code = || Some(Entry { on_cpu: |_, _| {}, signature: self.gpu.signature(name)? });
-        let unknown = || {
-            Error::setting(
-                "kernel",
-                format!("none named {name:?} has been added or is in the GPU's code"),
-            )
-        };
-        self.push(added.or_else(in_code).ok_or_else(unknown)?, shape, args, stream)
+        added.or_else(in_code).ok_or_else(|| {
+            let problem = format!("none named {name:?} has been added or is in the GPU's code");
+            Error::setting("kernel", problem)
+        })
     }
 
     fn push(
         &self,
-        Entry { on_cpu, signature }: Entry<'_>,
+        entry: Entry<'_>,
         shape: Shape,
         args: &[u8],
         stream: Option<GpuStream>,
     ) -> Result<()> {
+        let mut launches = lock(&self.launches);
+        let dispatch = self.dispatch(entry, shape, args)?;
+        let run = self.open_stream(&mut launches, stream)?;
+        self.trace.iter().for_each(|trace| lock(trace).name(entry.signature.name));
+        run.push(stream, dispatch)
+    }
+
+    fn dispatch(
+        &self,
+        Entry { on_cpu, signature }: Entry<'_>,
+        shape: Shape,
+        args: &[u8],
+    ) -> Result<Dispatch> {
         let Signature { name, args_len, max_threads, .. } = signature;
         let symbol = format!("{name}_{}", self.config.nic);
         self.gpu.check_signature(&symbol, signature)?;
@@ -109,14 +136,11 @@ impl Context {
         }
         let mut padded = [0; MAX_ARGS];
         padded[..args.len()].copy_from_slice(args);
-        let mut launches = lock(&self.launches);
-        let run = self.open_stream(&mut launches, stream)?;
-        self.trace.iter().for_each(|trace| lock(trace).name(name));
         let net = lock(&self.published).net();
         let net = NetRecord { blocks: shape.blocks, threads: shape.threads, ..net };
         let parameters =
             Parameters::new(&net, &padded).with_launch(self.status.launch_record(name, shape));
-        run.push(stream, Dispatch { symbol, entry: on_cpu, parameters, shape })
+        Ok(Dispatch { symbol, entry: on_cpu, parameters, shape })
     }
 
     /// Readies the context for a launch on `stream`, which the next wait then covers.

@@ -22,6 +22,8 @@ pub(super) struct Memories {
     pub regions: Regions,
     pub peers: PeerMemory,
     pub segments: Vec<Segment>,
+    /// The least that the heap grows by, if kernels name its arrays by pointers.
+    pub pointer_segment: Option<u64>,
     scratch: Option<Region>,
     _sink: Arc<Memory>,
 }
@@ -42,7 +44,8 @@ impl Memories {
         let tag_bits =
             if interface == Interface::C { Region::SHORT_TAG_BITS } else { Region::TAG_BITS };
         let regions = Regions::new(job, gpu, config, (1 << tag_bits) - 1)?;
-        Ok((Self { regions, peers, segments: Vec::new(), scratch: None, _sink: sink }, sinks))
+        let (segments, pointer_segment, scratch) = (Vec::new(), None, None);
+        Ok((Self { regions, peers, segments, pointer_segment, scratch, _sink: sink }, sinks))
     }
 }
 

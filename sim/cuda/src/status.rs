@@ -15,6 +15,8 @@ const RULES: Rules = Rules {
     allocation_may_serialise: true,
     counts_ipc_opens: true,
     hardware_queues: Some(("CUDA_DEVICE_MAX_CONNECTIONS", 8)),
+    has_large_bar: false,
+    devices: 1,
 };
 
 static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();

@@ -14,6 +14,7 @@ mod memory;
 pub use code::{Argument, CodeObject, Kernel, Weakening};
 pub use counts::{Counts, Interval, OBSERVER, Observer, Report, RoundTrips, Work};
 pub use error::LoadError;
+pub use exec::print::{PRINTER, Printed, Printer};
 pub use isa::{Instruction, LANES};
 pub use machine::{CLOCK_HZ, Gfx942};
 pub use memory::Scope;

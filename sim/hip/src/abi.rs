@@ -9,6 +9,8 @@ pub type hipPointer_attribute = c_int;
 pub type hipFunction_attribute = c_int;
 pub type hipStreamCaptureMode = c_int;
 pub type hipStreamCaptureStatus = c_int;
+pub type hipMemcpyKind = c_int;
+pub type hipEvent_t = *mut c_void;
 pub type hipDeviceptr_t = *mut c_void;
 pub type hipStream_t = *mut c_void;
 pub type hipModule_t = *mut c_void;
@@ -43,6 +45,7 @@ pub const hipErrorStreamCaptureWrongThread: hipError_t = 908;
 pub const hipDeviceAttributeMaxThreadsPerBlock: hipDeviceAttribute_t = 56;
 pub const hipDeviceAttributeMultiprocessorCount: hipDeviceAttribute_t = 63;
 pub const hipDeviceAttributeWarpSize: hipDeviceAttribute_t = 87;
+pub const hipDeviceAttributeHdpMemFlushCntl: hipDeviceAttribute_t = 10005;
 pub const hipDeviceAttributeWallClockRate: hipDeviceAttribute_t = 10017;
 
 pub const HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: hipFunction_attribute = 0;
@@ -61,8 +64,23 @@ pub const hipStreamNonBlocking: c_uint = 1;
 pub const hipDeviceMallocUncached: c_uint = 3;
 pub const hipHostRegisterPortable: c_uint = 1;
 pub const hipHostRegisterMapped: c_uint = 2;
+pub const hipHostMallocPortable: c_uint = 1;
+pub const hipHostMallocMapped: c_uint = 2;
+pub const hipHostMallocCoherent: c_uint = 0x4000_0000;
+pub const hipMemAttachGlobal: c_uint = 1;
+pub const hipMemAttachHost: c_uint = 2;
+pub const hipEventBlockingSync: c_uint = 1;
+pub const hipEventDisableTiming: c_uint = 2;
 pub const hipIpcMemLazyEnablePeerAccess: c_uint = 1;
 pub const HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL: hipPointer_attribute = 9;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct dim3 {
+    pub x: u32,
+    pub y: u32,
+    pub z: u32,
+}
 
 #[repr(C)]
 pub struct hipIpcMemHandle_t {
@@ -73,7 +91,21 @@ pub struct hipIpcMemHandle_t {
 #[repr(C, align(8))]
 pub struct hipDeviceProp_tR0600 {
     pub name: [c_char; 256],
-    pub _before_arch: [u8; 904],
+    pub _before_memory: [u8; 32],
+    pub totalGlobalMem: usize,
+    pub sharedMemPerBlock: usize,
+    pub regsPerBlock: c_int,
+    pub warpSize: c_int,
+    pub memPitch: usize,
+    pub maxThreadsPerBlock: c_int,
+    pub maxThreadsDim: [c_int; 3],
+    pub maxGridSize: [c_int; 3],
+    pub _before_version: [u8; 12],
+    pub major: c_int,
+    pub minor: c_int,
+    pub _before_units: [u8; 20],
+    pub multiProcessorCount: c_int,
+    pub _before_arch: [u8; 768],
     pub gcnArchName: [c_char; 256],
     pub _after_arch: [u8; 56],
 }

@@ -4,9 +4,10 @@ use crate::abi::*;
 use crate::status::Hip;
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint};
+use std::sync::atomic::AtomicU32;
 use wavebell_gfx942::{CLOCK_HZ, LANES};
 use wavebell_sim::runtime::ffi::{Interface, Out, write_text};
-use wavebell_sim::runtime::{Cause, Ordinal, check_flags, fail};
+use wavebell_sim::runtime::{Cause, DEVICE_BYTES, Ordinal, check_flags, fail};
 
 const NAME: &str = "simulated gfx942";
 /// With the target features after it, as the real runtime reports an MI300X.
@@ -49,15 +50,29 @@ pub extern "C" fn hipSetDevice(device: c_int) -> hipError_t {
     Hip::call("hipSetDevice", |runtime| runtime.ordinal(device).map(|device| CURRENT.set(device)))
 }
 
-/// The device's name and architecture.
+/// The device's name, architecture and sizes.
 #[cfg_attr(exported, unsafe(no_mangle))]
 pub extern "C" fn hipGetDevicePropertiesR0600(
     properties: Out<hipDeviceProp_tR0600>,
     device: c_int,
 ) -> hipError_t {
     Hip::answer("hipGetDevicePropertiesR0600", properties, |runtime| {
-        runtime.ordinal(device).map(|_| hipDeviceProp_tR0600 {
+        runtime.ordinal(device).map(|device| hipDeviceProp_tR0600 {
             name: c_string(NAME),
+            _before_memory: [0; _],
+            totalGlobalMem: DEVICE_BYTES as usize,
+            sharedMemPerBlock: 64 << 10,
+            regsPerBlock: 128 << 10,
+            warpSize: LANES as c_int,
+            memPitch: i32::MAX as usize,
+            maxThreadsPerBlock: 1024,
+            maxThreadsDim: [1024; 3],
+            maxGridSize: [i32::MAX, 65536, 65536],
+            _before_version: [0; _],
+            major: 9,
+            minor: 4,
+            _before_units: [0; _],
+            multiProcessorCount: runtime.config(device).units() as c_int,
             _before_arch: [0; _],
             gcnArchName: c_string(ARCHITECTURE),
             _after_arch: [0; _],
@@ -67,11 +82,22 @@ pub extern "C" fn hipGetDevicePropertiesR0600(
 
 /// One of the attributes in [`crate::abi`].
 #[cfg_attr(exported, unsafe(no_mangle))]
-pub extern "C" fn hipDeviceGetAttribute(
-    value: Out<c_int>,
+pub unsafe extern "C" fn hipDeviceGetAttribute(
+    value: *mut c_int,
     attribute: hipDeviceAttribute_t,
     device: c_int,
 ) -> hipError_t {
+    /// The register that flushes the host's writes to a GPU. Here they arrive at once.
+    static HDP_FLUSH: AtomicU32 = AtomicU32::new(0);
+    if attribute == hipDeviceAttributeHdpMemFlushCntl {
+        // SAFETY: for this attribute HIP's caller passes null or the place for a pointer.
+        let place = unsafe { Out::from_raw(value.cast()) };
+        return Hip::answer("hipDeviceGetAttribute", place, |runtime| {
+            runtime.ordinal(device).map(|_| HDP_FLUSH.as_ptr())
+        });
+    }
+    // SAFETY: HIP's caller passes null or the place for an `int`.
+    let value = unsafe { Out::<c_int>::from_raw(value.cast()) };
     Hip::answer("hipDeviceGetAttribute", value, |runtime| {
         let config = runtime.config(runtime.ordinal(device)?);
         match attribute {
@@ -83,6 +109,12 @@ pub extern "C" fn hipDeviceGetAttribute(
             _ => fail(Cause::NotSupported, format!("attribute {attribute} is not modelled")),
         }
     })
+}
+
+/// Waits for all that the calling thread's device has been given.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hipDeviceSynchronize() -> hipError_t {
+    Hip::call("hipDeviceSynchronize", |runtime| runtime.synchronize_device(current()))
 }
 
 /// The device's name, cut to fit and ended with a zero.

@@ -1,5 +1,5 @@
-//! HIP's runtime for machines with no AMD GPU: the calls that wavebell and its users' launchers
-//! make, on the gfx942 interpreter.
+//! HIP's runtime for machines with no AMD GPU: the calls that wavebell, its users' launchers and
+//! single-source programs make, on the gfx942 interpreter.
 //!
 //! Each function takes what HIP's function of the same name takes, and has its contract. wavebell
 //! links this crate in for `--gpu sim-amd`. The package `wavebell-hip-library` builds it as
@@ -7,22 +7,35 @@
 #![allow(unsafe_code, non_snake_case, non_upper_case_globals, clippy::missing_safety_doc)]
 
 pub mod abi;
+mod copy;
 mod device;
+mod event;
 mod memory;
 mod module;
+mod print;
+mod program;
 mod status;
 mod stream;
 
+pub use copy::*;
 pub use device::*;
+pub use event::*;
 pub use memory::*;
 pub use module::*;
+pub use program::*;
 pub use status::*;
 pub use stream::*;
 
 wavebell_sim::symbols! {
     hipInit hipGetDeviceCount hipGetDevice hipSetDevice hipGetDevicePropertiesR0600
     hipDeviceGetAttribute hipDeviceGetName hipDeviceEnablePeerAccess
-    hipGetLastError hipGetErrorString
+    hipGetLastError hipPeekAtLastError hipGetErrorString hipDeviceSynchronize
+    hipMallocManaged hipHostMalloc hipHostFree hipMemcpy hipMemcpyAsync
+    hipMemset hipMemsetAsync hipMemsetD32 hipMemsetD32Async
+    hipEventCreate hipEventCreateWithFlags hipEventDestroy hipEventRecord hipEventQuery
+    hipEventSynchronize hipEventElapsedTime hipStreamWaitEvent hipStreamCreate
+    hipLaunchKernel hipLaunchCooperativeKernel hipOccupancyMaxActiveBlocksPerMultiprocessor
+    hipGetSymbolAddress hipMemcpyToSymbol hipMemcpyFromSymbol
     hipMalloc hipExtMallocWithFlags hipFree hipMemGetAddressRange hipPointerGetAttribute
     hipHostRegister hipHostGetDevicePointer hipHostUnregister
     hipMemcpyHtoDAsync hipMemcpyDtoHAsync hipMemcpyDtoDAsync

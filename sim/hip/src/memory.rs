@@ -24,7 +24,7 @@ fn allocate(runtime: &Runtime, kind: MemoryKind, bytes: usize) -> Result<hipDevi
     }
 }
 
-/// Device memory, full of noise. The host cannot dereference the address.
+/// Device memory, full of noise. Only a single-source program can dereference the address.
 #[cfg_attr(exported, unsafe(no_mangle))]
 pub extern "C" fn hipMalloc(pointer: Out<*mut c_void>, bytes: usize) -> hipError_t {
     Hip::answer("hipMalloc", pointer, |runtime| allocate(runtime, MemoryKind::Device, bytes))
@@ -41,6 +41,41 @@ pub extern "C" fn hipExtMallocWithFlags(
         hipDeviceMallocUncached => allocate(runtime, MemoryKind::Uncached, bytes),
         _ => fail(Cause::NotSupported, format!("flags {flags:#x} are not modelled")),
     })
+}
+
+/// Memory that the host and every device use at one address.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hipMallocManaged(
+    pointer: Out<*mut c_void>,
+    bytes: usize,
+    flags: c_uint,
+) -> hipError_t {
+    Hip::answer("hipMallocManaged", pointer, |runtime| {
+        require(
+            [hipMemAttachGlobal, hipMemAttachHost].contains(&flags),
+            "the flags attach to nothing",
+        )?;
+        allocate(runtime, MemoryKind::Registered, bytes)
+    })
+}
+
+/// The same, which in HIP stays on the host.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hipHostMalloc(
+    pointer: Out<*mut c_void>,
+    bytes: usize,
+    flags: c_uint,
+) -> hipError_t {
+    Hip::answer("hipHostMalloc", pointer, |runtime| {
+        check_flags(flags, hipHostMallocPortable | hipHostMallocMapped | hipHostMallocCoherent)?;
+        allocate(runtime, MemoryKind::Registered, bytes)
+    })
+}
+
+/// [`hipFree`] for that memory.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hipHostFree(pointer: *mut c_void) -> hipError_t {
+    hipFree(pointer)
 }
 
 /// Waits for the device's work, as HIP does, and frees the memory.

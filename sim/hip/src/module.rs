@@ -2,11 +2,11 @@
 
 use crate::abi::*;
 use crate::device::current;
-use crate::status::Hip;
+use crate::status::{Hip, Runtime};
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use wavebell_gfx942::{CodeObject, LoadError};
 use wavebell_sim::runtime::ffi::{Interface, Out, read_text};
-use wavebell_sim::runtime::{Cause, Result, fail, require};
+use wavebell_sim::runtime::{Cause, Handle, Result, fail, require};
 
 /// The bytes of an ELF file, whose length HIP's caller does not pass.
 ///
@@ -35,14 +35,21 @@ pub unsafe extern "C" fn hipModuleLoadData(
     module: Out<hipModule_t>,
     image: *const c_void,
 ) -> hipError_t {
+    // SAFETY: HIP's caller passes a whole code object.
     Hip::answer("hipModuleLoadData", module, |runtime| {
-        // SAFETY: HIP's caller passes a whole code object.
-        let code = CodeObject::parse(unsafe { elf_file(image) }?).or_else(|error| match error {
-            LoadError::Target { .. } => fail(Cause::WrongArchitecture, error),
-            _ => fail(Cause::InvalidImage, error),
-        })?;
-        Ok(runtime.load_module(current(), &code)?.pointer())
+        Ok(unsafe { load(runtime, image) }?.pointer())
     })
+}
+
+/// # Safety
+/// As for [`elf_file`].
+pub(crate) unsafe fn load(runtime: &Runtime, image: *const c_void) -> Result<Handle> {
+    // SAFETY: it has the same contract.
+    let code = CodeObject::parse(unsafe { elf_file(image) }?).or_else(|error| match error {
+        LoadError::Target { .. } => fail(Cause::WrongArchitecture, error),
+        _ => fail(Cause::InvalidImage, error),
+    })?;
+    runtime.load_module(current(), &code)
 }
 
 /// Waits for the device's work, and unloads the module. Its functions go with it.

@@ -10,12 +10,18 @@ use wavebell_sim::runtime::{Cause, Failure, Result, Rules};
 
 pub(crate) type Runtime = wavebell_sim::runtime::Runtime<Gfx942>;
 
-const RULES: Rules = Rules {
-    loading_waits: false,
-    allocation_may_serialise: false,
-    counts_ipc_opens: false,
-    hardware_queues: None,
-};
+/// A single-source program gets what it may have been written for: a host with eight MI300Xs.
+fn rules() -> Rules {
+    let is_whole_host = crate::program::is_single_source();
+    Rules {
+        loading_waits: false,
+        allocation_may_serialise: false,
+        counts_ipc_opens: false,
+        hardware_queues: None,
+        has_large_bar: is_whole_host,
+        devices: if is_whole_host { 8 } else { 1 },
+    }
+}
 
 thread_local! {
     static LAST_ERROR: Cell<hipError_t> = const { Cell::new(hipSuccess) };
@@ -30,7 +36,11 @@ impl Interface for Hip {
     /// As in HIP, any call starts it.
     fn runtime() -> Result<&'static Runtime> {
         static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
-        RUNTIME.get_or_init(|| Runtime::new(RULES)).as_ref().map_err(Failure::clone)
+        let start = || {
+            wavebell_gfx942::PRINTER.get_or_init(|| crate::print::print);
+            Runtime::new(rules())
+        };
+        RUNTIME.get_or_init(start).as_ref().map_err(Failure::clone)
     }
 
     fn failed(cause: Cause) -> hipError_t {
@@ -67,6 +77,12 @@ impl Interface for Hip {
 #[cfg_attr(exported, unsafe(no_mangle))]
 pub extern "C" fn hipGetLastError() -> hipError_t {
     LAST_ERROR.replace(hipSuccess)
+}
+
+/// The calling thread's last error.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hipPeekAtLastError() -> hipError_t {
+    LAST_ERROR.get()
 }
 
 /// A static text for an error. For the calling thread's last one, it gives the whole reason.

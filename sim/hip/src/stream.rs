@@ -7,6 +7,12 @@ use std::ffi::{c_uint, c_ulonglong};
 use wavebell_sim::runtime::ffi::{Interface, Out};
 use wavebell_sim::runtime::{CaptureMode, check_flags, require};
 
+/// A stream that waits for the null stream, and is waited for by it.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hipStreamCreate(stream: Out<hipStream_t>) -> hipError_t {
+    hipStreamCreateWithFlags(stream, 0)
+}
+
 /// A stream on the calling thread's device.
 #[cfg_attr(exported, unsafe(no_mangle))]
 pub extern "C" fn hipStreamCreateWithFlags(stream: Out<hipStream_t>, flags: c_uint) -> hipError_t {

@@ -62,7 +62,7 @@ pub unsafe extern "C" fn wavebell_get_nbi(
     })
 }
 
-/// Puts the low `bytes` bytes of `value`, 4 or 8, as inline data. It does not block.
+/// Puts the low `bytes` bytes of `value`, from 1 to 8, as inline data. It does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wavebell_put_value(
     net: *const wavebell_net,
@@ -75,14 +75,13 @@ pub unsafe extern "C" fn wavebell_put_value(
     call!(net, |net| {
         let peer = target(&net, scope, peer)?;
         match bytes {
-            4 => peer.put_value(array(to, 1), value as u32),
-            8 => peer.put_value(array(to, 1), value),
+            1..=8 => peer.put_bytes(array(to, bytes.into()), value.into()),
             _ => Err(Refusal::BadArgument.into()),
         }
     })
 }
 
-/// Sets `*value` to the peer's aligned word of `bytes` bytes, 4 or 8.
+/// Sets `*value` to the peer's `bytes` bytes, from 1 to 8. A word of 4 or 8 must be aligned.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wavebell_get_value(
     net: *const wavebell_net,
@@ -94,11 +93,13 @@ pub unsafe extern "C" fn wavebell_get_value(
 ) -> wavebell_status {
     call!(net, |net| {
         let peer = target(&net, scope, peer)?;
-        match bytes {
-            4 => give(value, peer.get_value::<u32>(array(from, 1))?.into()),
-            8 => give(value, peer.get_value::<u64>(array(from, 1))?),
-            _ => return Err(Refusal::BadArgument.into()),
+        if !(1..=8).contains(&bytes) {
+            return Err(Refusal::BadArgument.into());
         }
+        if matches!(bytes, 4 | 8) && from & u64::from(bytes - 1) != 0 {
+            return Err(Refusal::Misaligned.into());
+        }
+        give(value, peer.get_bytes(array(from, bytes.into()))? as u64);
         Ok(())
     })
 }

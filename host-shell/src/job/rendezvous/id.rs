@@ -46,10 +46,29 @@ impl UniqueId {
         Self::open(Ipv4Addr::LOCALHOST.into(), ranks)
     }
 
+    /// [`Self::new`] for a job whose size is not known yet. Each rank gives it to [`Self::with_size`].
+    #[doc(hidden)]
+    pub fn for_any_size() -> Result<Self> {
+        Self::listen(interface::outside_address(&Environment::of_process().interface())?, None)
+    }
+
+    #[doc(hidden)]
+    pub fn with_size(mut self, ranks: u32) -> Result<Self> {
+        check_size(ranks, MAX_RANKS)?;
+        self.fields.size = ranks;
+        Ok(self)
+    }
+
     fn open(address: IpAddr, size: u32) -> Result<Self> {
         check_size(size, MAX_RANKS)?;
+        Self::listen(address, Some(size))
+    }
+
+    fn listen(address: IpAddr, ranks: Option<u32>) -> Result<Self> {
+        let size = ranks.unwrap_or(1);
         let secret = Secret::random().during("make the job's secret")?;
-        let root = Root::open(SocketAddr::new(address, 0), &secret, size)?;
+        let root =
+            Root::open(SocketAddr::new(address, 0), &secret, ranks.unwrap_or(Root::ANY_SIZE))?;
         Ok(Self {
             fields: Fields { version: VERSION, address: root.address, size, secret },
             root: Some(Arc::new(root)),

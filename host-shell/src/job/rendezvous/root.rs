@@ -39,6 +39,9 @@ struct Shared {
 }
 
 impl Root {
+    /// The size of a job that has as many ranks as its first registration says.
+    pub const ANY_SIZE: u32 = 0;
+
     pub fn open(address: SocketAddr, secret: &Secret, size: u32) -> Result<Self> {
         let reactor = Reactor::start()?;
         let _on_reactor = reactor.handle().enter();
@@ -102,6 +105,9 @@ impl Registry {
 
     fn register(&mut self, registration: Registration) -> Reply {
         let Registration { rank, size, nonce, endpoint, timeout } = registration;
+        if self.size == Root::ANY_SIZE {
+            self.size = size;
+        }
         if size != self.size || rank.0 >= size {
             return Reply::Refused(format!(
                 "it claims to be rank {rank} of {size}, in a job of {} ranks",

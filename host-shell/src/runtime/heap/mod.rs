@@ -88,6 +88,15 @@ impl Heap<'_> {
         self.context.allocator().reserve_scratch()
     }
 
+    /// Keeps the regions few, for kernels that search them for each pointer: the heap grows by at least
+    /// `segment` bytes, and an array gets no region of its own.
+    #[doc(hidden)]
+    pub fn use_for_pointers(&mut self, segment: u64) -> Result<()> {
+        self.context.job.agree(&[("heap size", segment)])?;
+        self.context.allocator().state.pointer_segment = Some(footprint(segment));
+        Ok(())
+    }
+
     /// Allocates `len` zeroed items. Kernels may be running.
     #[doc(alias = "shmem_malloc", alias = "shmem_calloc")]
     pub fn alloc<T: Pod>(&mut self, len: u64) -> Result<Symmetric<T>> {
@@ -99,7 +108,8 @@ impl Heap<'_> {
             match segments.find_map(|(at, segment)| Some((at, segment.space.take(bytes)?))) {
                 Some((at, start)) => break (&mut allocator.state.segments[at], start),
                 None => {
-                    let buffer = allocator.alloc(bytes.max(SEGMENT), Access::Full)?;
+                    let least = allocator.state.pointer_segment.unwrap_or(SEGMENT);
+                    let buffer = allocator.alloc(bytes.max(least), Access::Full)?;
                     let space = Space::new(buffer.len());
                     allocator.state.segments.push(Segment { buffer, space, fresh: 0 });
                 }
@@ -112,7 +122,10 @@ impl Heap<'_> {
         }
         segment.fresh = segment.fresh.max(start + bytes);
         let buffer = Buffer { memory: Arc::clone(&segment.buffer.memory), ..segment.buffer };
-        let region = allocator.state.regions.add_array(buffer.region)?;
+        let region = match allocator.state.pointer_segment {
+            Some(_) => buffer.region,
+            None => allocator.state.regions.add_array(buffer.region)?,
+        };
         allocator.publish()?;
         // No peer writes the array before it has been cleared.
         self.context.job.barrier()?;

@@ -2,7 +2,7 @@
 
 use super::{Heap, Held};
 use crate::{Error, Rank, Reduce, Result};
-use wavebell_core::Team;
+use wavebell_core::{Sym, Team};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// The most channels of a team.
@@ -23,32 +23,44 @@ impl Heap<'_> {
         channels: u32,
         reduce: Reduce,
     ) -> Result<Held<Team>> {
-        let (me, ranks) = (self.context.rank(), self.context.ranks());
-        let list = bytemuck::cast_slice(members);
-        self.context.job.agree(&[
-            ("members", xxh3_64(list)),
-            ("channels", channels.into()),
-            ("reduce", reduce as u64),
-        ])?;
-        let mut sorted = members.to_vec();
-        sorted.sort_unstable();
-        let problem = match (sorted.last(), sorted.windows(2).find(|pair| pair[0] == pair[1])) {
-            (None, _) => Some("a team has at least one".into()),
-            (Some(last), _) if last.0 >= ranks => {
-                Some(format!("a job of {ranks} ranks has no rank {last}"))
-            }
-            (_, twice) => twice.map(|pair| format!("rank {} is named twice", pair[0])),
-        };
-        problem.map_or(Ok(()), |problem| Err(Error::setting("members", problem)))?;
+        self.context.job.agree(&[("members", xxh3_64(bytemuck::cast_slice(members)))])?;
+        self.split(members, channels, reduce)
+    }
+
+    /// Makes several teams at once, such as one for each host. All ranks call it, and each gives the
+    /// `members` of the team that it gets. Those of one team give the same list.
+    #[doc(alias = "shmem_team_split_strided", alias = "MPI_Comm_split")]
+    pub fn split(&mut self, members: &[Rank], channels: u32, reduce: Reduce) -> Result<Held<Team>> {
+        let (job, list) = (&self.context.job, bytemuck::cast_slice(members));
+        job.agree(&[("channels", channels.into()), ("reduce", reduce as u64)])?;
         if !(1..=MAX_CHANNELS).contains(&channels) {
             let problem = format!("must be from 1 to {MAX_CHANNELS}, not {channels}");
             return Err(Error::setting("channels", problem));
         }
+        let lists = job.all_gather(&xxh3_64(list).to_le_bytes())?;
+        let list_of = |rank: Rank| lists.chunks(8).nth(rank.index());
+        let mut sorted = members.to_vec();
+        sorted.sort_unstable();
+        let twice = sorted.windows(2).find(|pair| pair[0] == pair[1]);
+        let stranger = members.iter().find(|&&member| list_of(member) != list_of(job.rank()));
+        let problem = match (sorted.last(), twice, stranger) {
+            (None, ..) => Some("a team has at least one".into()),
+            (Some(last), ..) if last.0 >= job.size() => {
+                Some(format!("a job of {} ranks has no rank {last}", job.size()))
+            }
+            (_, Some(pair), _) => Some(format!("rank {} is named twice", pair[0])),
+            (.., stranger) => stranger.map(|rank| format!("rank {rank} has named other members")),
+        };
+        job.together(problem.map_or(Ok(()), |problem| Err(Error::setting("members", problem))))?;
 
-        let team = Team::new(members, me, self.host_size(members)?, reduce);
-        let memory = self.alloc(team.bytes(channels))?;
+        let team = Team::new(members, job.rank(), self.host_size(members)?, reduce);
+        let sizes = job.all_gather(&team.bytes(channels).to_le_bytes())?;
+        let most = sizes.chunks(8).map(bytemuck::pod_read_unaligned::<u64>).max();
+        let memory = self.alloc(most.unwrap_or_default())?;
         memory.write(0, list)?;
-        Ok(Held { handle: team.in_memory(memory.sym()), memory })
+        let own =
+            Sym::new(memory.sym.region(), memory.sym.byte_range().start, team.bytes(channels));
+        Ok(Held { handle: team.in_memory(own), memory })
     }
 
     /// The greatest number such that each run of so many members maps each other's memory.

@@ -158,7 +158,9 @@ impl<M: Machine> Gpu<M> {
 
     /// Lets kernels use another device's buffer, at the same addresses.
     pub fn map_peer(&mut self, kind: MemoryKind, buffer: &Buffer) {
-        self.machine.space().place(buffer.clone(), kind);
+        if self.buffer_holding(buffer.address(), 0).is_none() {
+            self.machine.space().place(buffer.clone(), kind);
+        }
     }
 
     /// The allocation or mapping that holds all `len` bytes at `address`.

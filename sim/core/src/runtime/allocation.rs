@@ -1,6 +1,7 @@
 //! Device memory. Each allocation is a file in memory, so that another process can open it.
 #![allow(unsafe_code)]
 
+use super::alias::Alias;
 use crate::{Buffer, Gpu, Machine, MemoryKind};
 use memmap2::MmapMut;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -16,6 +17,7 @@ pub(super) struct Allocation {
     /// How often it has been opened through IPC, which is never for one of this process's own. An
     /// opened one holds a shared lock on the file.
     pub opens: u32,
+    pub alias: Option<Alias>,
     file: File,
     _pages: MmapMut,
 }
@@ -102,7 +104,7 @@ impl Allocation {
         }
         // SAFETY: they stay mapped until the buffer has been freed.
         let buffer = unsafe { gpu.map_as(kind, pages.as_mut_ptr(), pages.len()) };
-        Ok(Self { buffer, name, opens: noise.is_none().into(), file, _pages: pages })
+        Ok(Self { buffer, name, opens: noise.is_none().into(), alias: None, file, _pages: pages })
     }
 
     /// Lets the kernels of another GPU of this process use it.

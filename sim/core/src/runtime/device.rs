@@ -63,8 +63,13 @@ impl<M: Machine> Device<M> {
     }
 
     pub fn synchronize(&self, stream: StreamId) -> Result {
+        self.wait_while(|state| state.queue.is_busy(stream))
+    }
+
+    /// A fault ends the wait.
+    pub fn wait_while(&self, is_busy: impl Fn(&State<M>) -> bool) -> Result {
         let mut state = self.lock();
-        self.changed.wait_while(&mut state, |state| state.queue.is_busy(stream));
+        self.changed.wait_while(&mut state, |state| state.failure.is_none() && is_busy(state));
         state.health()
     }
 

@@ -1,5 +1,6 @@
-//! The opaque handles of streams, modules, kernels and graphs.
+//! The opaque handles of streams, events, modules, kernels and graphs.
 
+use super::event::Event;
 use super::graph::Capture;
 use super::queue::{Command, StreamId};
 use super::{Cause, Ordinal, Result, fail};
@@ -87,6 +88,7 @@ impl<T> Table<T> {
 pub(super) struct Objects<C> {
     made: usize,
     pub streams: Table<Stream<C>>,
+    pub events: Table<Event>,
     pub modules: Table<LoadedModule<C>>,
     pub kernels: Table<Kernel>,
     pub graphs: Table<Vec<Command<C>>>,
@@ -98,6 +100,7 @@ impl<C> Default for Objects<C> {
         Self {
             made: 0,
             streams: Table::new("stream"),
+            events: Table::new("event"),
             modules: Table::new("module"),
             kernels: Table::new("function"),
             graphs: Table::new("graph"),
@@ -114,6 +117,7 @@ impl<C> Objects<C> {
 
     pub fn destroy_all_on(&mut self, device: Ordinal) {
         self.streams.destroy_all_on(device);
+        self.events.destroy_all_on(device);
         self.modules.destroy_all_on(device);
         self.kernels.destroy_all_on(device);
         self.graphs.destroy_all_on(device);

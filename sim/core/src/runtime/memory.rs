@@ -1,5 +1,6 @@
 //! Device memory, registered host memory, and copies between them.
 
+use super::alias::Alias;
 use super::allocation::Allocation;
 use super::queue::{Command, End};
 use super::{Cause, Handle, Ordinal, Result, Runtime, fail, require};
@@ -8,12 +9,12 @@ use std::ffi::c_void;
 use std::ops::Range;
 
 /// The size of each device's memory.
-const DEVICE_BYTES: u64 = 4 << 30;
+pub const DEVICE_BYTES: u64 = 4 << 30;
 
 /// A registered range of the host, and its mapping on each device that has asked for one.
 pub(super) struct Registration {
     host: Range<usize>,
-    pub mappings: Vec<(Ordinal, Buffer)>,
+    pub mappings: Vec<(Ordinal, Buffer, Option<Alias>)>,
 }
 
 /// What is known of an allocation.
@@ -25,7 +26,8 @@ pub struct AllocationInfo {
 }
 
 impl<M: Machine> Runtime<M> {
-    /// The address of new device memory, full of noise. The host cannot dereference it.
+    /// The address of new memory, full of noise. The host can dereference it if the [`Rules`](super::Rules)
+    /// say so, or if it is of the kind that is registered, which then every device can use.
     pub fn allocate(&self, device: Ordinal, kind: MemoryKind, bytes: usize) -> Result<u64> {
         self.refuse_during_capture(None)?;
         let (peers, on) = (self.peers.lock(), self.device(device));
@@ -37,8 +39,14 @@ impl<M: Machine> Runtime<M> {
             return fail(Cause::OutOfMemory, reason);
         }
         let allocation = Allocation::new(&mut state.gpu, kind, bytes, on.config.seed ^ used);
-        let allocation = allocation.or_else(|error| fail(Cause::OutOfMemory, error))?;
-        for &(user, _) in peers.iter().filter(|&&(_, owner)| owner == device) {
+        let mut allocation = allocation.or_else(|error| fail(Cause::OutOfMemory, error))?;
+        let is_hosts = kind == MemoryKind::Registered;
+        if is_hosts || self.rules.has_large_bar {
+            allocation.alias = Alias::of(&allocation.buffer);
+        }
+        let is_user =
+            |&user: &Ordinal| user != device && (is_hosts || peers.contains(&(user, device)));
+        for user in self.ordinals().filter(is_user) {
             allocation.show_to(&mut self.device(user).lock().gpu);
         }
         if self.settings.allocation_serialises {
@@ -125,14 +133,15 @@ impl<M: Machine> Runtime<M> {
             return fail(Cause::InvalidValue, format!("{host:p} is not registered"));
         };
         let offset = (host.addr() - found.host.start) as u64;
-        if let Some((_, buffer)) = found.mappings.iter().find(|&&(on, _)| on == device) {
+        if let Some((_, buffer, _)) = found.mappings.iter().find(|&&(on, ..)| on == device) {
             return Ok(buffer.address() + offset);
         }
         let start = std::ptr::with_exposed_provenance_mut(found.host.start);
         let gpu = &mut self.device(device).lock().gpu;
         // SAFETY: registered memory stays valid until `unregister_host`, which frees the mapping.
         let buffer = unsafe { gpu.map_as(MemoryKind::Registered, start, found.host.len()) };
-        Ok(found.mappings.push_mut((device, buffer)).1.address() + offset)
+        let alias = self.rules.has_large_bar.then(|| Alias::of(&buffer)).flatten();
+        Ok(found.mappings.push_mut((device, buffer, alias)).1.address() + offset)
     }
 
     /// Waits for the work of the devices that mapped the memory, and unmaps it.
@@ -142,10 +151,38 @@ impl<M: Machine> Runtime<M> {
         let Some(registration) = self.registrations.lock().extract_if(.., is_it).next() else {
             return fail(Cause::NotRegistered, format!("no registration starts at {host:p}"));
         };
-        for (device, buffer) in &registration.mappings {
+        for (device, buffer, _) in &registration.mappings {
             self.device(*device).lock_drained().gpu.free(buffer);
         }
         Ok(())
+    }
+
+    /// `pointer` as an end of a copy on `device`.
+    pub fn end_at(&self, device: Ordinal, pointer: *const c_void) -> End {
+        let address = pointer.addr() as u64;
+        let is_mapped = self.device(device).lock().gpu.buffer_holding(address, 1).is_some();
+        if is_mapped || self.allocation(address).is_ok() {
+            End::Device(address)
+        } else {
+            End::host(pointer)
+        }
+    }
+
+    /// Repeats `pattern` over `len` bytes of device memory when the stream gets there.
+    pub fn fill(
+        &'static self,
+        (current, stream): (Ordinal, Handle),
+        to: u64,
+        pattern: [u8; 4],
+        len: usize,
+    ) -> Result {
+        let (device, _) = self.find_stream(current, stream)?;
+        if len == 0 {
+            return Ok(());
+        }
+        let is_held = self.device(device).lock().gpu.buffer_holding(to, len).is_some();
+        require(is_held, &format!("{len} bytes at {to:#x} are not memory of the stream's device"))?;
+        self.submit(current, stream, vec![Command::Fill { to, pattern, len }])
     }
 
     /// Copies `len` bytes when the stream gets there.

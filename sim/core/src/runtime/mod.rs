@@ -4,8 +4,10 @@
 //! bad handle, a pointer of the wrong kind or a flag that is not modelled fails the call. Work on a
 //! stream happens after its call has returned, even where a real runtime might do it at once.
 
+mod alias;
 mod allocation;
 mod device;
+mod event;
 mod failure;
 pub mod ffi;
 mod graph;
@@ -20,7 +22,7 @@ mod stream;
 pub use failure::{Cause, Failure, Result, check_flags, fail, require};
 pub use graph::{CaptureMode, CaptureStatus};
 pub use handles::Handle;
-pub use memory::AllocationInfo;
+pub use memory::{AllocationInfo, DEVICE_BYTES};
 pub use queue::End;
 pub use settings::{Rules, Settings};
 
@@ -114,7 +116,7 @@ impl<M: Machine> Runtime<M> {
         drop(self.device(device).lock_drained());
         self.objects.lock().destroy_all_on(device);
         for registration in self.registrations.lock().iter_mut() {
-            registration.mappings.retain(|&(mapped, _)| mapped != device);
+            registration.mappings.retain(|&(mapped, ..)| mapped != device);
         }
         let mut peers = self.peers.lock();
         peers.retain(|&(user, owner)| user != device && owner != device);

@@ -48,6 +48,11 @@ impl<M: Machine> Runtime<M> {
         Ok(handle)
     }
 
+    /// What has been loaded.
+    pub fn module(&self, module: Handle) -> Result<Module<M::Code>> {
+        Ok(self.objects.lock().modules.get(module)?.1.module.clone())
+    }
+
     /// A kernel's device, module and name.
     pub fn kernel(&self, kernel: Handle) -> Result<(Ordinal, Module<M::Code>, String)> {
         let mut objects = self.objects.lock();

@@ -1,9 +1,11 @@
 //! The unfinished commands of a device's streams, and which of them may start.
 
+use super::event::Mark;
 use super::{Cause, Handle, Result, fail};
 use crate::{Gpu, Launch, LaunchId, Machine};
 use std::collections::VecDeque;
 use std::ffi::c_void;
+use std::time::Instant;
 
 /// One end of a copy.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +31,16 @@ pub(super) enum Command<C> {
         from: End,
         len: usize,
     },
+    Fill {
+        to: u64,
+        pattern: [u8; 4],
+        len: usize,
+    },
     Launch(Launch<C>),
+    /// Sets the mark.
+    Mark(Mark),
+    /// Waits until an earlier command of the same device has set the mark.
+    Await(Mark),
 }
 
 /// What the order of commands depends on.
@@ -134,6 +145,13 @@ impl<C> Queue<C> {
                 &Work::Waiting(Command::Copy { to, from, len }) if in_turn => {
                     copy(gpu, to, from, len).map(|()| true)?
                 }
+                &Work::Waiting(Command::Fill { to, pattern, len }) if in_turn => {
+                    let bytes = pattern.repeat(len.div_ceil(4));
+                    copy(gpu, End::Device(to), End::host(bytes.as_ptr().cast()), len)
+                        .map(|()| true)?
+                }
+                Work::Waiting(Command::Mark(mark)) if in_turn => mark.set(Instant::now()).is_ok(),
+                Work::Waiting(Command::Await(mark)) if in_turn => mark.get().is_some(),
                 Work::Waiting(Command::Launch(launch))
                     if in_turn && oldest_kernel >= entry.after_kernels =>
                 {
@@ -149,7 +167,7 @@ impl<C> Queue<C> {
                 self.entries.remove(index);
                 continue;
             }
-            if !matches!(entry.work, Work::Waiting(Command::Copy { .. })) {
+            if matches!(entry.work, Work::Running(_) | Work::Waiting(Command::Launch(_))) {
                 oldest_kernel = oldest_kernel.min(entry.number);
             }
             if !busy.iter().any(|known| known.handle == entry.stream.handle) {

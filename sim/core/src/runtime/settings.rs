@@ -15,6 +15,10 @@ pub struct Rules {
     /// The variable that sets how many hardware queues the streams share, with its default. With
     /// none, each stream has its own.
     pub hardware_queues: Option<(&'static str, u64)>,
+    /// Whether the host can use a device's addresses.
+    pub has_large_bar: bool,
+    /// How many GPUs there are, unless the environment says.
+    pub devices: u8,
 }
 
 /// What the environment chooses. `docs/simulators.md` lists the variables.
@@ -50,7 +54,7 @@ fn number(name: &str, default: u64, range: RangeInclusive<u64>) -> Result<u64> {
 
 impl Settings {
     pub(super) fn from_environment(rules: &Rules) -> Result<Self> {
-        let devices = number("WAVEBELL_STANDIN_DEVICES", 1, 0..=32)? as u8;
+        let devices = number("WAVEBELL_STANDIN_DEVICES", rules.devices.into(), 0..=32)? as u8;
         if devices == 0 {
             return fail(Cause::NoDevice, "WAVEBELL_STANDIN_DEVICES is 0");
         }

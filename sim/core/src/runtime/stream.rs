@@ -53,6 +53,12 @@ impl<M: Machine> Runtime<M> {
         self.device(device).synchronize(id)
     }
 
+    /// Waits for all that the device has been given.
+    pub fn synchronize_device(&self, device: Ordinal) -> Result {
+        self.refuse_during_capture(None)?;
+        self.device(device).lock_drained().health()
+    }
+
     /// Queues commands on a stream, or adds them to its graph if it is being captured.
     pub(super) fn submit(
         &'static self,

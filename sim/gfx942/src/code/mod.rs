@@ -95,6 +95,12 @@ impl CodeObject {
         self.kernels().iter().find(|kernel| kernel.name == name)
     }
 
+    /// Where the variable of this name lies, from the start of a module.
+    pub fn variable(&self, name: &str) -> Option<std::ops::Range<u64>> {
+        let mut symbols = self.parsed.elf.symbols.iter();
+        Some(symbols.find(|symbol| !symbol.is_function && symbol.name == name)?.range.clone())
+    }
+
     /// Every instruction, in address order.
     pub fn instructions(&self) -> &[Instruction] {
         &self.parsed.instructions

@@ -2,6 +2,7 @@
 
 mod access;
 mod path;
+pub(crate) mod print;
 pub(crate) mod registers;
 mod vector;
 mod waits;
@@ -55,6 +56,7 @@ pub(crate) struct Wave {
     /// Each lane's scratch memory, one after the other.
     scratch: Vec<u8>,
     late_stores: Vec<access::LateStore>,
+    messages: print::Messages,
 }
 
 impl Wave {
@@ -67,6 +69,7 @@ impl Wave {
             path: path::Path::default(),
             waits: Waits::default(),
             late_stores: Vec::new(),
+            messages: print::Messages::default(),
         }
     }
 
@@ -123,6 +126,7 @@ impl Wave {
             Op::Nop => {}
             Op::Unmodelled(what) => return Err(Fault::Unmodelled(what.clone())),
             Op::Trap => return Err(Fault::Trap),
+            &Op::Print(part) => self.messages.send(part, registers),
             Op::Barrier => pause = Some(Pause::Barrier),
             Op::Sleep | Op::End => {
                 self.land_lds_store(around.lds);

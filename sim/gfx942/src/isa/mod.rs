@@ -53,6 +53,7 @@ pub(crate) enum Op {
     Nop,
     End,
     Trap,
+    Print(crate::exec::print::Part),
     Barrier,
     Sleep,
     Wait {

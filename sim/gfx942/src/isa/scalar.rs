@@ -3,6 +3,7 @@
 use super::operand::Type::{B32, B64, I64};
 use super::operand::{LITERAL, Operand, RegisterSet, Type};
 use super::{Decoded, Op, Word, unknown};
+use crate::exec::print::{FIRST_TRAP, Part};
 
 /// The `vmcnt` that waits for nothing, and the most instructions that can be outstanding.
 pub(crate) const MAX_VMCNT: usize = 63;
@@ -27,7 +28,7 @@ pub(super) fn decode(word: Word, uses: &mut RegisterSet) -> (u64, Decoded) {
     let literal_in = |fields: &[u32]| 4 + 4 * u64::from(fields.contains(&LITERAL));
     let (first, second) = (word.bits(7, 0), word.bits(15, 8));
     match word.bits(29, 23) {
-        0b111_1111 => (4, control(word)),
+        0b111_1111 => (4, control(word, uses)),
         0b111_1110 => (literal_in(&[first, second]), compare(word, uses)),
         0b111_1101 => (literal_in(&[first]), unary(word, uses)),
         // s_setreg_imm32_b32 is the one SOPK instruction with a second word.
@@ -282,7 +283,7 @@ fn immediate(word: Word, uses: &mut RegisterSet) -> Decoded {
     Ok((name, Op::Scalar(Salu { sources, result, compute })))
 }
 
-fn control(word: Word) -> Decoded {
+fn control(word: Word, uses: &mut RegisterSet) -> Decoded {
     let branch = |when| Op::Branch { when, distance: word.signed(15, 0) * 4 };
     let (name, op) = match word.bits(22, 16) {
         0 => ("s_nop", Op::Nop),
@@ -301,7 +302,13 @@ fn control(word: Word) -> Decoded {
         }
         14 => ("s_sleep", Op::Sleep),
         15 => ("s_setprio", Op::Nop),
-        18 => ("s_trap", Op::Trap),
+        18 => match Part::ALL.get(word.bits(15, 0).wrapping_sub(FIRST_TRAP) as usize) {
+            Some(&part) => {
+                uses.vgprs(0, 2);
+                ("s_trap", Op::Print(part))
+            }
+            None => ("s_trap", Op::Trap),
+        },
         28 => ("s_set_gpr_idx_off", Op::IndexVgprs { index: Operand::Constant(0), mode: 0 }),
         other => return Err(unknown("SOPP", other)),
     };

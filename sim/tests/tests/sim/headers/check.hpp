@@ -17,6 +17,7 @@ using c_int = int;
 using c_uint = unsigned;
 using c_ulonglong = unsigned long long;
 using u8 = unsigned char;
+using f32 = float;
 using i32 = int;
 using u32 = unsigned;
 using u64 = unsigned long;

@@ -95,7 +95,7 @@ fn a_stand_in_that_is_linked_in_has_every_function_that_its_library_exports() {
 fn a_wrong_constant_offset_or_parameter_is_noticed() {
     for (right, wrong, named) in [
         ("hipError_t = 600", "hipError_t = 601", "hipErrorNotReady"),
-        ("[u8; 904]", "[u8; 896]", "gcnArchName"),
+        ("[u8; 768]", "[u8; 760]", "gcnArchName"),
         (
             "pointer: Out<*mut c_void>, bytes: usize",
             "pointer: Out<*mut c_void>, bytes: c_uint",

@@ -86,10 +86,15 @@ impl Translation {
                     ));
                     all.constants += 1;
                 }
-                Item::Struct(record) => all.record(&record),
+                Item::Struct(record)
+                    if record.attrs.iter().any(|it| it.path().is_ident("repr")) =>
+                {
+                    all.record(&record)
+                }
                 Item::Fn(function)
                     if function.sig.abi.is_some()
-                        && !function.sig.ident.to_string().starts_with("standin") =>
+                        // No header declares the stand-ins' own functions, or those that a compiler calls.
+                        && !["standin", "__hip"].iter().any(|it| function.sig.ident.to_string().starts_with(it)) =>
                 {
                     let types = function.sig.inputs.iter().filter_map(|input| match input {
                         FnArg::Typed(typed) => Some(&*typed.ty),
@@ -155,8 +160,11 @@ impl Translation {
             alignment = tokens.split(['(', ')']).nth(1).unwrap_or("1").to_owned();
         }
         let name = &record.ident;
-        let is_handle = name.to_string().contains("pcMemHandle");
-        let header = if is_handle { "IpcHandle" } else { "hipDeviceProp_tR0600" };
+        let header = match name.to_string() {
+            name if name.contains("pcMemHandle") => "IpcHandle",
+            name if name == "dim3" => "dim3",
+            _ => "hipDeviceProp_tR0600",
+        };
         self.declarations += &format!("struct alignas({alignment}) {name} {{\n");
         for field in &record.fields {
             let ours = field.ident.as_ref().unwrap();

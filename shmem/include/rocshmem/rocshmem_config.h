@@ -1,0 +1,2 @@
+// rocSHMEM's build options, none of which is set here.
+#pragma once
