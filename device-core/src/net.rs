@@ -81,8 +81,8 @@ pub struct Net<'k, N> {
     pub(crate) launch: LaunchRecord,
     /// The numbers of the block and of the thread in it, over all dimensions.
     pub(crate) numbers: [u32; 2],
-    /// Which slot of the scratch memory is the thread's, if not the one with its number.
-    pub(crate) landing: Option<u32>,
+    /// Which slot of the scratch memory is the thread's, plus 1, or 0 for the one with its number.
+    pub(crate) landing: u32,
     nic: PhantomData<N>,
 }
 
@@ -92,7 +92,7 @@ impl<'k, N: Nic> Net<'k, N> {
     #[inline(always)]
     pub(crate) unsafe fn new(record: NetRecord, launch: LaunchRecord, thread: Thread<'k>) -> Self {
         let numbers = [thread.block(), thread.index()];
-        Self { record, thread, launch, numbers, landing: None, nic: PhantomData }
+        Self { record, thread, launch, numbers, landing: 0, nic: PhantomData }
     }
 
     /// This rank.

@@ -13,6 +13,7 @@ use crate::{Net, Nic, Scope, arch};
 const SHARED_BYTES: usize = 512;
 
 #[derive(Clone, Copy)]
+#[repr(C)]
 struct State {
     schedule: Schedule,
     channel: u32,

@@ -39,9 +39,11 @@ use schedule::{Arrays, Kind, Schedule};
 /// }
 /// ```
 #[derive(Clone, Copy)]
+// A `Result` has its error where the first word is. Across two fields it would keep them in scratch memory.
+#[repr(C)]
 pub struct Channel<'k, N> {
-    net: Net<'k, N>,
     team: Team,
+    net: Net<'k, N>,
     number: u32,
     scope: Scope,
     is_split: bool,

@@ -182,6 +182,8 @@ pub(super) struct Terms {
 
 /// One member's part in one call.
 #[derive(Clone, Copy)]
+// As in a `Channel`, an error must take the place of one whole word.
+#[repr(C)]
 pub struct Schedule {
     pub(super) team: Team,
     kind: Kind,

@@ -63,6 +63,10 @@ impl<'k, N: Nic> Channel<'k, N> {
         let notes = self.notes();
         let call =
             Call::new(self, schedule.after_chunks(notes.get(CHUNKS) as u32), notes.get(STEPS));
+        if !crate::arch::IS_GPU | (scope != crate::Scope::Block) {
+            // All loads of the notes come before their stores. A GPU's block has just waited for that.
+            scope.sync(net);
+        }
         let (mut step, mut result) = (Step::default(), Ok(()));
         loop {
             if call.uniform(call.schedule().senders(step).count) > 0 {
@@ -71,6 +75,12 @@ impl<'k, N: Nic> Channel<'k, N> {
                 }
                 // What each thread has acquired comes before all threads' loads.
                 scope.agree(net, result)?;
+            }
+            // The last step's notes stay. Stored here, they take no trip to memory of their own.
+            if scope.index(net) == 0 {
+                let notes = call.channel().notes();
+                notes.set(STEPS, call.earlier_steps() + step.number());
+                notes.set(CHUNKS, call.schedule().chunks_after(step).into());
             }
             if call.uniform(call.schedule().reductions(step)) > 0 {
                 call.reduce(step, operation);
@@ -91,11 +101,6 @@ impl<'k, N: Nic> Channel<'k, N> {
         }
         if call.schedule().sends_from_arrays() & result.is_ok() {
             result = call.wait_for_completions();
-        }
-        if scope.index(net) == 0 {
-            let notes = call.channel().notes();
-            notes.set(STEPS, call.earlier_steps() + step.number());
-            notes.set(CHUNKS, call.schedule().chunks_after(step).into());
         }
         scope.agree(net, result)?;
         Ok((call.schedule(), step))

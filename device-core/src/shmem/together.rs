@@ -14,8 +14,8 @@ pub fn landing<N: Nic>(net: &Net<'_, N>) -> Result<Sym<u64>> {
     let region = Region(net.record.scratch.wrapping_sub(1).into());
     let len = net.memory(region).map_or(0, |memory| memory.len());
     let (slot, slots) = match net.landing {
-        Some(slot) => (slot, slot + 1),
-        None => (net.block() * net.threads() + net.thread(), net.blocks() * net.threads()),
+        0 => (net.block() * net.threads() + net.thread(), net.blocks() * net.threads()),
+        end => (end - 1, end),
     };
     if len < 16 * u64::from(slots) {
         return Err(Refusal::NoScratch.into());
@@ -44,7 +44,7 @@ impl<N: Nic> Net<'_, N> {
             slot = slot.wrapping_add(0x9e37_79b1) & last;
         }
         let mut own = *self;
-        own.landing = Some(slot);
+        own.landing = slot + 1;
         let result = work(own);
         // The load of what was fetched comes before the next owner's request.
         arch::order_device();

@@ -10,24 +10,18 @@ use std::path::{Path, PathBuf};
 /// `nic`, each call chooses the family at run time.
 pub fn device_library(arch: &Arch, nic: Option<Family>, folder: &Path) -> Result<Vec<PathBuf>> {
     let (package, folder_of_crate) = ("wavebell-c-device", "c-abi/device");
-    let carried = Carried { package, folder: folder_of_crate, feature: None, is_library: true };
-    library(&Source::carried(carried, nic), arch, Calls::Inlined, &folder.join("wavebell"))
-}
-
-/// What becomes of the functions that Rust has kept out of line, on an AMD GPU.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Calls {
-    Inlined,
-    Kept,
+    let carried = Carried {
+        package,
+        folder: folder_of_crate,
+        feature: None,
+        is_library: true,
+        keeps_calls: false,
+    };
+    library(&Source::carried(carried, nic), arch, &folder.join("wavebell"))
 }
 
 /// Writes `STEM-ARCH.bc` and `.ll`, or `.ptx`, and returns their paths.
-pub(super) fn library(
-    source: &Source,
-    arch: &Arch,
-    calls: Calls,
-    stem: &Path,
-) -> Result<Vec<PathBuf>> {
+pub(super) fn library(source: &Source, arch: &Arch, stem: &Path) -> Result<Vec<PathBuf>> {
     let (folder, stem) = (stem.parent().unwrap_or(stem), stem.file_name().unwrap_or_default());
     prepare(folder)?;
     let linked = code(source, arch)?;
@@ -40,7 +34,7 @@ pub(super) fn library(
     let toolchain = Toolchain::find(Path::new("."))?;
     let text = bitcode::convert(&linked, Form::Text, &toolchain)?;
     let text = String::from_utf8_lossy(&text);
-    let mut lines: Vec<_> = text.lines().filter_map(|line| portable(line, calls)).collect();
+    let mut lines: Vec<_> = text.lines().filter_map(portable).collect();
     let binary = bitcode::convert(lines.concat().as_bytes(), Form::Bitcode, &toolchain)?;
     // The compiler that reads the text gives it its own.
     lines.retain(|line| !line.starts_with("target datalayout"));
@@ -55,7 +49,7 @@ pub fn write(folder: &Path, name: &str, contents: &[u8]) -> Result<PathBuf> {
 }
 
 /// A line of the linked IR as clang must have it, without the hints that LLVM 19 cannot parse.
-fn portable(line: &str, calls: Calls) -> Option<String> {
+fn portable(line: &str) -> Option<String> {
     // These lost an argument in LLVM 22.
     if line.contains("@llvm.lifetime.") {
         return None;
@@ -69,7 +63,7 @@ fn portable(line: &str, calls: Calls) -> Option<String> {
         if !kept.is_empty() {
             // Only definitions name a target. Rust does not mark one that holds a ballot or a
             // barrier, so clang might give lanes different copies of a call.
-            let is_kept = calls == Calls::Kept && words().any(|word| word == "noinline");
+            let is_kept = words().any(|word| word == "noinline");
             kept.push(if is_kept { "convergent noinline" } else { "convergent alwaysinline" });
         } else if words().any(|word| word == "convergent") {
             kept.push("convergent");
@@ -99,7 +93,6 @@ mod tests {
         let wanted = "attributes #0 = { nounwind \"target-cpu\"=\"gfx942\" convergent alwaysinline }\n\
             attributes #1 = { nounwind  }\n  %2 = icmp ugt i64 %1, 7\n\
             declare void @f(ptr writeonly, ptr %1)\n";
-        let portable = lines.into_iter().filter_map(|line| portable(line, Calls::Inlined));
-        assert_eq!(portable.collect::<String>(), wanted);
+        assert_eq!(lines.into_iter().filter_map(portable).collect::<String>(), wanted);
     }
 }

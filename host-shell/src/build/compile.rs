@@ -12,6 +12,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+/// LLVM then inlines only what it is told to.
+const NO_INLINING: &str = "-inline-threshold=-1000000";
+
 pub(super) struct Compiled {
     pub code: Vec<u8>,
     /// The manifests and source folders of the packages that are not from a registry.
@@ -80,7 +83,14 @@ pub(super) fn compile(project: &Project, arch: &Arch, cache: &Path) -> Result<Co
     let product = |ending: &str| output.join(format!("{}{ending}", project.root));
     let assembly = product(&format!("-{arch}.ptx"));
     let linked = if arch.is_amd() { product(".elf") } else { assembly.with_extension("bc") };
+    let keeps_calls_of = project.keeps_calls_of.filter(|_| arch.is_amd());
+    cargo.args(keeps_calls_of.map(|package| {
+        format!(
+            "--config=profile.release.package.{package}.rustflags=['-Cllvm-args={NO_INLINING}']"
+        )
+    }));
     cargo.arg("--");
+    cargo.args(keeps_calls_of.map(|_| format!("-Clink-arg=-plugin-opt={NO_INLINING}")));
     if arch.is_amd() {
         cargo.arg("-Clink-arg=--lto-emit-llvm");
     } else {
@@ -111,8 +121,8 @@ pub(super) fn compile(project: &Project, arch: &Arch, cache: &Path) -> Result<Co
         return Ok(Compiled { code: kept.code, inputs });
     }
     let code = match (arch.is_amd(), project.is_library) {
-        (true, true) => finish::library(bitcode, arch, &toolchain),
-        (true, false) => finish::code_object(bitcode, arch, &toolchain, &project.folder),
+        (true, true) => finish::library(bitcode, arch, &toolchain, project),
+        (true, false) => finish::code_object(bitcode, arch, &toolchain, project),
         (false, _) => finish::ptx(&bitcode, plain, arch, &toolchain),
     }?;
     let kept = Kept { stamp, code };

@@ -11,18 +11,23 @@
 //! It never copies a ballot, a shuffle or a wave's barrier, which are `convergent`.
 
 use super::llvm::Module;
+use super::project::Project;
 use super::toolchain::Toolchain;
 use super::{Arch, bounds, ptx};
 use crate::{Error, Result};
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 /// None if this Rust has no LLVM library. Its code is then as right, and takes more registers.
-fn threaded(bitcode: &[u8], arch: &Arch, toolchain: &Toolchain) -> Result<Option<Module>> {
+fn threaded(
+    bitcode: &[u8],
+    arch: &Arch,
+    toolchain: &Toolchain,
+    keeps_calls: bool,
+) -> Result<Option<Module>> {
     let Some(module) = Module::parse(bitcode, toolchain)? else { return Ok(None) };
     bounds::apply(&module, arch.is_amd())?;
-    if module.inline_all()? {
+    if module.inline_all(keeps_calls)? {
         // `targets/gpus.toml` says why the pass that prepares code generation is among these.
         let passes =
             c"always-inline,require<profile-summary>,function(codegenprepare,sroa),lto<O3>";
@@ -32,19 +37,27 @@ fn threaded(bitcode: &[u8], arch: &Arch, toolchain: &Toolchain) -> Result<Option
 }
 
 /// The bitcode of a library for AMD GPUs.
-pub(super) fn library(bitcode: Vec<u8>, arch: &Arch, toolchain: &Toolchain) -> Result<Vec<u8>> {
-    threaded(&bitcode, arch, toolchain)?.map_or(Ok(bitcode), |module| module.bitcode())
+pub(super) fn library(
+    bitcode: Vec<u8>,
+    arch: &Arch,
+    toolchain: &Toolchain,
+    project: &Project,
+) -> Result<Vec<u8>> {
+    threaded(&bitcode, arch, toolchain, project.keeps_calls_of.is_some())?
+        .map_or(Ok(bitcode), |module| module.bitcode())
 }
 
-/// An AMD GPU's code object, which is linked in `folder`.
+/// An AMD GPU's code object, which is linked in the folder of `project`.
 pub(super) fn code_object(
     bitcode: Vec<u8>,
     arch: &Arch,
     toolchain: &Toolchain,
-    folder: &Path,
+    project: &Project,
 ) -> Result<Vec<u8>> {
+    let folder = &project.folder;
     let (input, output) = (folder.join("threaded.bc"), folder.join("linked.hsaco"));
-    fs::write(&input, library(bitcode, arch, toolchain)?).map_err(Error::file("write", &input))?;
+    fs::write(&input, library(bitcode, arch, toolchain, project)?)
+        .map_err(Error::file("write", &input))?;
     let linker = toolchain.linker();
     let mut link = Command::new(&linker);
     link.args(["-flavor", "gnu", "-shared", "-plugin-opt=O3"]).arg(&input).arg("-o").arg(&output);
@@ -67,7 +80,7 @@ pub(super) fn ptx(
     arch: &Arch,
     toolchain: &Toolchain,
 ) -> Result<Vec<u8>> {
-    let Some(module) = threaded(bitcode, arch, toolchain)? else { return Ok(plain) };
+    let Some(module) = threaded(bitcode, arch, toolchain, false)? else { return Ok(plain) };
     let ir = ptx::prepared(&module.text()?);
     let Some(module) = Module::parse(ir.as_bytes(), toolchain)? else { return Ok(plain) };
     let listing = module.ptx(&module.machine(arch)?)?;

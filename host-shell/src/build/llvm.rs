@@ -192,8 +192,8 @@ impl Module {
     }
 
     /// Marks each Rust function for inlining that is neither `#[cold]` nor `#[inline(never)]`, and
-    /// returns whether there is any.
-    pub fn inline_all(&self) -> Result<bool> {
+    /// returns whether there is any. If it `keeps_calls`, it marks the others against inlining.
+    pub fn inline_all(&self, keeps_calls: bool) -> Result<bool> {
         let (&Self { llvm, module, context }, mut any, mut len) = (self, false, 0);
         let size = &raw mut len;
         // SAFETY: the calls are as declared. A name belongs to the module, and has as many bytes as
@@ -206,24 +206,30 @@ impl Module {
                 )
             };
             let (always, cold, never) = (kind("alwaysinline")?, kind("cold")?, kind("noinline")?);
-            let always = call!(llvm, LLVMCreateEnumAttribute(context as Handle, always as u32, 0 as u64) -> Handle);
+            let attribute = |kind: u32| {
+                Result::<Handle>::Ok(
+                    call!(llvm, LLVMCreateEnumAttribute(context as Handle, kind as u32, 0 as u64) -> Handle),
+                )
+            };
             let mut function = call!(llvm, LLVMGetFirstFunction(module as Handle) -> Handle);
             while !function.is_null() {
                 let name = call!(llvm, LLVMGetValueName2(function as Handle, size as *mut usize) -> *const u8);
-                let mut is_wanted =
+                let is_rusts =
                     matches!(std::slice::from_raw_parts(name, *size), [b'_', b'Z' | b'R', ..]);
+                let mut is_wanted = is_rusts;
                 for kind in [cold, never] {
                     is_wanted &= call!(llvm, LLVMGetEnumAttributeAtIndex(
                         function as Handle, OF_FUNCTION as u32, kind as u32) -> Handle)
                     .is_null();
                 }
-                if is_wanted {
+                if is_wanted || is_rusts && keeps_calls {
+                    let mark = attribute(if is_wanted { always } else { never })?;
                     call!(
                         llvm,
                         LLVMAddAttributeAtIndex(
                             function as Handle,
                             OF_FUNCTION as u32,
-                            always as Handle
+                            mark as Handle
                         )
                     );
                 }

@@ -61,6 +61,9 @@ struct Carried {
     feature: Option<&'static str>,
     /// Whether it is for another compiler to link, rather than for a GPU to load.
     is_library: bool,
+    /// Whether all its `#[cold]` functions must stay out of line. For an AMD GPU rustc ignores
+    /// `#[inline(never)]`, so LLVM then inlines nothing by choice until those have been marked.
+    keeps_calls: bool,
 }
 
 impl Source {
@@ -75,7 +78,10 @@ impl Source {
     /// The examples, benchmarks and probes that come with wavebell.
     pub fn shipped() -> Self {
         let (package, folder) = ("wavebell-kernels", "kernels");
-        Self::carried(Carried { package, folder, feature: None, is_library: false }, None)
+        Self::carried(
+            Carried { package, folder, feature: None, is_library: false, keeps_calls: false },
+            None,
+        )
     }
 
     /// The `no_std` library crate with this `Cargo.toml`, or the one whose folder that file names

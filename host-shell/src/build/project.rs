@@ -19,6 +19,8 @@ pub(super) struct Project {
     pub home: PathBuf,
     /// Whether it is for another compiler to link, rather than for a GPU to load.
     pub is_library: bool,
+    /// The package with the kernels, if it [keeps calls](super::Carried::keeps_calls).
+    pub keeps_calls_of: Option<&'static str>,
     /// The package with the kernels, if it is a user's.
     pub users_package: Option<String>,
     files: Vec<(PathBuf, Cow<'static, [u8]>)>,
@@ -35,6 +37,7 @@ impl Project {
         let mut files = carried::files(&CARRIED);
         files.retain(|(path, _)| parts.iter().any(|part| path.starts_with(part)));
         let is_library = ours.is_some_and(|ours| ours.is_library);
+        let keeps_calls_of = ours.filter(|ours| ours.keeps_calls).map(|ours| ours.package);
         let features: Vec<_> = ours.iter().filter_map(|ours| ours.feature).collect();
         let has_defaults = features.is_empty();
         let (package, path) = match &user {
@@ -85,7 +88,7 @@ impl Project {
         fs::create_dir_all(&folder).map_err(Error::file("create", &folder))?;
         let users_package = user.as_ref().map(|user| user.name.clone());
         let home = user.map_or_else(|| folder.clone(), |user| user.folder);
-        Ok(Self { folder, root, home, is_library, users_package, files })
+        Ok(Self { folder, root, home, is_library, keeps_calls_of, users_package, files })
     }
 
     pub fn write(&self) -> Result<()> {

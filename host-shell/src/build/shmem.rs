@@ -1,6 +1,6 @@
 //! The GPU code behind the headers for rocSHMEM, MORI and NVSHMEM.
 
-use super::c::{Calls, library};
+use super::c::library;
 use super::{Arch, Carried, Source, build, cache};
 use crate::{Error, Family, Result};
 use std::fs::{self, File};
@@ -11,13 +11,16 @@ use std::path::{Path, PathBuf};
 pub fn device_code(arch: &Arch, nic: Option<Family>, folder: &Path) -> Result<PathBuf> {
     let source = |feature, is_library| {
         let (package, folder) = ("wavebell-shmem-device", "shmem/device");
-        Source::carried(Carried { package, folder, feature: Some(feature), is_library }, nic)
+        Source::carried(
+            Carried { package, folder, feature: Some(feature), is_library, keeps_calls: true },
+            nic,
+        )
     };
     let stem = folder.join("wavebell-shmem");
     // Each takes one core for most of its time.
     std::thread::scope(|threads| {
         let kernel = threads.spawn(|| build(&source("kernel", false), arch, folder));
-        let files = library(&source("library", true), arch, Calls::Kept, &stem);
+        let files = library(&source("library", true), arch, &stem);
         kernel.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         files.map(|mut files| files.swap_remove(0))
     })

@@ -1,7 +1,7 @@
 //! The functions that the headers call.
 
 use crate::connection::Connection;
-use crate::failure::{end_with, leave, warn};
+use crate::failure::{FAREWELL, end_with, leave, warn};
 use crate::pe::{Pe, Publish, Runtime, process};
 use crate::settings::Settings;
 use crate::teams::{Members, Strided};
@@ -115,6 +115,7 @@ extern "C" fn wavebell_shmem_finalize() {
 extern "C" fn wavebell_shmem_exit(status: c_int) -> ! {
     if let Some(Pe { job, .. }) = &process().pe {
         job.abort(job.rank(), &format!("has ended the job with status {status}"));
+        std::thread::sleep(FAREWELL);
     }
     leave(status)
 }

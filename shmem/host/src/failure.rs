@@ -8,6 +8,8 @@ use std::time::Duration;
 use wavebell::inspect::HostFlag;
 use wavebell::{Context, Error};
 
+/// How long the job's own thread gets to tell the other PEs why this one ends.
+pub const FAREWELL: Duration = Duration::from_millis(100);
 const INTERVAL: Duration = Duration::from_millis(20);
 
 /// Ends the process at once. The GPU's runtime would wait at exit for kernels that may never end.
@@ -28,6 +30,7 @@ pub fn end_with<T: Display>(line: impl FnOnce() -> T) -> ! {
     static FIRST: Mutex<()> = Mutex::new(());
     let _first = FIRST.lock();
     warn(line());
+    std::thread::sleep(FAREWELL);
     leave(1)
 }
 

@@ -89,7 +89,8 @@ impl Flags {
     /// The compiler's whole command line, with the user's own arguments where they override ours.
     pub fn around(self, platform: Platform, given: &[OsString]) -> Vec<OsString> {
         let has = |flags: &str| given.iter().any(|word| flags.split(' ').any(|flag| word == flag));
-        let (mut all, mut compiles, mut is_hip) = (Vec::new(), given.is_empty() || has("-x"), false);
+        let (mut all, mut compiles, mut is_hip) =
+            (Vec::new(), given.is_empty() || has("-x"), false);
         for (index, word) in given.iter().enumerate() {
             let is_value = index > 0 && takes_a_value(&given[index - 1]);
             if !is_value && !word.as_encoded_bytes().starts_with(b"-") {

@@ -31,6 +31,7 @@ impl Bits for u64 {
 }
 
 /// An atomic, which waits for the old value if it `FETCHES`.
+#[cold]
 #[inline(never)]
 pub fn atomic<N: Nic, T: Bits, const FETCHES: bool>(
     state: StateAt,
@@ -70,6 +71,7 @@ pub fn atomic<N: Nic, T: Bits, const FETCHES: bool>(
 }
 
 /// Adds the float that has the bits of `value`, and returns those of the old one.
+#[cold]
 #[inline(never)]
 pub fn add_float<N: Nic, T: Bits>(state: StateAt, word: u64, value: u64, pe: i32, qp: u32) -> u64 {
     let value: T::Float = bytemuck::cast(T::low(value));

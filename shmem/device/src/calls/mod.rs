@@ -3,6 +3,8 @@
 //! Each is a function of its own, so a kernel has its code once however many call sites it has. `GROUP`
 //! says whether a wave or a block makes it, whose arguments then go into scalar registers.
 //!
+//! It is `#[cold]` that keeps a function out of line on an AMD GPU. The library does not keep that hint.
+//!
 //! Every call trusts its pointers as C does: those that are not symmetric may be read or written.
 #![allow(unsafe_code)]
 

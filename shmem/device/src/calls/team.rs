@@ -31,6 +31,7 @@ impl<N: Nic> Pe<N> {
 }
 
 /// The number in team `to` of member `pe` of team `from`, or -1.
+#[cold]
 #[inline(never)]
 pub fn translate<N: Nic>(state: StateAt, from: i32, pe: i32, to: i32) -> i32 {
     state.call::<N>(
@@ -48,6 +49,7 @@ pub fn translate<N: Nic>(state: StateAt, from: i32, pe: i32, to: i32) -> i32 {
 }
 
 /// `len` is the bytes of one member's part.
+#[cold]
 #[inline(never)]
 pub fn collective<N: Nic, const GROUP: bool>(
     state: StateAt,

@@ -6,6 +6,7 @@ use core::sync::atomic::{Ordering::SeqCst, fence};
 use wavebell_core::{Nic, Signal};
 
 /// A put, or a `GET`, between symmetric memory at `pe` and any memory here.
+#[cold]
 #[inline(never)]
 pub fn transfer<N: Nic, const GROUP: bool, const GET: bool>(
     state: StateAt,
@@ -95,6 +96,7 @@ fn unregistered<N: Nic, const GET: bool>(
 }
 
 /// A put, which may be empty, and then a signal.
+#[cold]
 #[inline(never)]
 pub fn put_signal<N: Nic, const GROUP: bool>(
     state: StateAt,
@@ -143,6 +145,7 @@ pub fn put_signal<N: Nic, const GROUP: bool>(
     );
 }
 
+#[cold]
 #[inline(never)]
 pub fn put_value<N: Nic>(state: StateAt, to: u64, low: u64, high: u64, len: u64, pe: i32, qp: u32) {
     let value = u128::from(high) << 64 | u128::from(low);
@@ -153,6 +156,7 @@ pub fn put_value<N: Nic>(state: StateAt, to: u64, low: u64, high: u64, len: u64,
 }
 
 /// Gets up to 8 bytes.
+#[cold]
 #[inline(never)]
 pub fn get_value<N: Nic>(state: StateAt, from: u64, len: u64, pe: i32, qp: u32) -> u64 {
     state.call::<N>(
@@ -166,6 +170,7 @@ pub fn get_value<N: Nic>(state: StateAt, from: u64, len: u64, pe: i32, qp: u32) 
     )
 }
 
+#[cold]
 #[inline(never)]
 pub fn quiet_peer<N: Nic>(state: StateAt, pe: i32, qp: u32) {
     state.call::<N>(
@@ -174,6 +179,7 @@ pub fn quiet_peer<N: Nic>(state: StateAt, pe: i32, qp: u32) {
     );
 }
 
+#[cold]
 #[inline(never)]
 pub fn quiet<N: Nic, const GROUP: bool>(state: StateAt, threads: Threads) {
     state.call::<N>(
@@ -183,6 +189,7 @@ pub fn quiet<N: Nic, const GROUP: bool>(state: StateAt, threads: Threads) {
 }
 
 /// The address at which `pe` has the symmetric `address` in this PE's kernels, or 0.
+#[cold]
 #[inline(never)]
 pub fn pointer<N: Nic>(state: StateAt, address: u64, pe: i32) -> u64 {
     state.call::<N>(

@@ -37,6 +37,7 @@ fn is_met(comparison: Comparison, order: Option<Ordering>) -> bool {
 /// `status` is not 0. Any of the last three pointers may be null.
 ///
 /// Where no word meets the condition, an index is `u64::MAX`.
+#[cold]
 #[inline(never)]
 pub fn wait<N: Nic>(
     state: StateAt,

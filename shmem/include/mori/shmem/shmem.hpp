@@ -2,6 +2,7 @@
 #pragma once
 
 #include <assert.h>
+#include <unistd.h>
 
 #include "shmem_api.hpp"
 

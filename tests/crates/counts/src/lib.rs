@@ -4,6 +4,7 @@
 //! All libraries post the same [`requests`] to the same [`nic`], which reads the ring in the
 //! instant that a doorbell lands. The figures are counts of work, not times.
 
+pub mod header;
 pub mod listing;
 pub mod measure;
 pub mod mori;

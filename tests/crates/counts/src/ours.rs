@@ -14,6 +14,7 @@ use wavebell_core::{
 };
 use wavebell_gfx942::{CodeObject, Gfx942, Report};
 use wavebell_kernels::probes::{OneSidedPut, Probe, Probes, Put, WqeArgs, WqeWrite};
+use wavebell_shmem_device::State;
 use wavebell_sim::{Buffer, Config, Gpu, Launch, Machine, MemoryKind, Module};
 
 /// In ticks, which here are instructions of all waves together.
@@ -87,14 +88,8 @@ impl<M: Machine> Wavebell<M> {
         self.launch::<K>(probes, blocks, |probes| probes)
     }
 
-    fn launch<K: Kernel>(
-        &mut self,
-        probes: &[Probe],
-        blocks: u32,
-        args: impl FnOnce(Probes) -> K::Args,
-    ) -> Result<M::Report, String> {
-        let threads = probes.len() as u32;
-        let net = NetRecord {
+    fn net(&self) -> NetRecord {
+        NetRecord {
             qp_table: self.records.address(),
             region_table: self.regions.address(),
             regions: 1,
@@ -102,10 +97,34 @@ impl<M: Machine> Wavebell<M> {
             ranks: self.nics.len() as u32,
             qps: 1,
             nics: 1,
-            blocks,
-            threads,
             ..NetRecord::zeroed()
-        };
+        }
+    }
+
+    /// Runs a kernel of `shmem/probes.hip`, whose heap is the one region. Its state has no handle, so any
+    /// put that is not posted in line traps.
+    pub fn run_with_state(
+        &mut self,
+        name: &str,
+        probes: &[Probe],
+        blocks: u32,
+    ) -> Result<M::Report, String> {
+        let family = self.nics[0].geometry.family as u64 + 1;
+        let state = State { net: self.net(), family, ..State::zeroed() };
+        let set = Launch::new(&self.module, "set_state", 1, 1).argument(state);
+        let put = Launch::new(&self.module, name, blocks, probes.len() as u32);
+        let put = put.argument(self.gpu.upload(MemoryKind::Device, probes).address());
+        self.gpu.run(set).and_then(|_| self.gpu.run(put)).map_err(|error| error.to_string())
+    }
+
+    fn launch<K: Kernel>(
+        &mut self,
+        probes: &[Probe],
+        blocks: u32,
+        args: impl FnOnce(Probes) -> K::Args,
+    ) -> Result<M::Report, String> {
+        let threads = probes.len() as u32;
+        let net = NetRecord { blocks, threads, ..self.net() };
         let args = args(Probes(self.gpu.upload(MemoryKind::Device, probes).address()));
         let name = format!("{}_{}", K::NAME, self.nics[0].geometry.family);
         let launch = Launch::new(&self.module, &name, blocks, threads);

@@ -27,7 +27,9 @@ struct Bench(TempDir);
 impl Bench {
     fn new(tools: &[&str]) -> Option<Self> {
         Toolchain::find_or_skip().zip(headers_or_skip("WAVEBELL_HIP_INCLUDE"))?;
-        if let Some(tool) = tools.iter().find(|tool| Command::new(tool).arg("--version").output().is_err()) {
+        if let Some(tool) =
+            tools.iter().find(|tool| Command::new(tool).arg("--version").output().is_err())
+        {
             skip(format_args!("{tool} is not installed"));
             return None;
         }
@@ -43,7 +45,12 @@ impl Bench {
     }
 
     fn build(&self, source: &Path, flags: &[&str]) {
-        succeed(self.cc().arg(source).args(["-Wall", "-Wextra", "-Werror", "-o", "program"]).args(flags));
+        succeed(
+            self.cc()
+                .arg(source)
+                .args(["-Wall", "-Wextra", "-Werror", "-o", "program"])
+                .args(flags),
+        );
     }
 
     fn launch(&self, ranks: u32, settings: &str) -> Command {
@@ -55,17 +62,27 @@ impl Bench {
 
     fn greets(&self) {
         let output = printed(&mut self.launch(2, ""));
-        assert!(output.contains("PE 0 has greetings from PE 1") && output.contains("PE 1 has"), "{output}");
+        assert!(
+            output.contains("PE 0 has greetings from PE 1") && output.contains("PE 1 has"),
+            "{output}"
+        );
     }
 
     fn passes_everywhere(&self, name: &str) {
         self.build(&source(name), &["--no-mpi"]);
-        let mut settings = vec![(2, String::new()), (4, "hosts=2 qps=2 fault=jitter,seed=3".into())];
+        let mut settings =
+            vec![(2, String::new()), (4, "hosts=2 qps=2 fault=jitter,seed=3".into())];
         let families = ["mlx5", "bnxt", "ionic"].into_iter().filter(|_| is_full());
-        settings.extend(families.map(|nic| (3, format!("nic={nic} peer-memory=false fault=jitter,seed=5"))));
+        settings.extend(
+            families.map(|nic| (3, format!("nic={nic} peer-memory=false fault=jitter,seed=5"))),
+        );
         for (ranks, settings) in settings {
             let output = printed(&mut self.launch(ranks, &settings));
-            assert_eq!(output.matches("has passed").count(), ranks as usize, "{settings}: {output}");
+            assert_eq!(
+                output.matches("has passed").count(),
+                ranks as usize,
+                "{settings}: {output}"
+            );
         }
     }
 }
@@ -97,7 +114,11 @@ fn a_failed_call_ends_every_pe_with_its_cause() {
         let output = bench.launch(2, settings).arg(mistake).output().unwrap();
         let errors = String::from_utf8_lossy(&output.stderr);
         assert!(errors.contains(cause), "{mistake}: {errors}");
-        assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]), "{mistake}: {errors}");
+        assert_eq!(
+            (output.status.code(), &output.stdout[..]),
+            (Some(1), &b""[..]),
+            "{mistake}: {errors}"
+        );
     }
 }
 
@@ -118,7 +139,10 @@ fn a_program_beside_mpi_joins_in_every_way() {
     bench.build(&source("mpi.cpp"), &[]);
     for way in ["rocshmem", "mori", "communicator", "id"] {
         let mut mpirun = Command::new("mpirun.mpich");
-        mpirun.args(["-n", "2", "./program", way]).current_dir(&bench.0).env("WAVEBELL_INTERFACE", "lo");
+        mpirun
+            .args(["-n", "2", "./program", way])
+            .current_dir(&bench.0)
+            .env("WAVEBELL_INTERFACE", "lo");
         assert_eq!(printed(&mut mpirun).matches("has passed").count(), 2, "{way}");
     }
     assert!(fail(bench.launch(2, "").arg("mori"), 1).contains("mpirun must start it"));
@@ -152,10 +176,14 @@ fn the_ring_builds_with_the_shown_command_pkg_config_and_cmake() {
 #[test]
 fn a_missing_call_and_a_wrong_gpu_are_named() {
     let Some(bench) = Bench::new(&[]) else { return };
-    let text = "#include <nvshmem.h>\nvoid f(void *p) { nvshmemx_mc_ptr(NVSHMEM_TEAM_WORLD, p); }\n";
+    let text =
+        "#include <nvshmem.h>\nvoid f(void *p) { nvshmemx_mc_ptr(NVSHMEM_TEAM_WORLD, p); }\n";
     fs::write(bench.0.path().join("lacks.cpp"), text).unwrap();
     assert!(fail(bench.cc().args(["-fsyntax-only", "lacks.cpp"]), 1).contains("'nvshmemx_mc_ptr'"));
-    assert!(fail(bench.cc().args(["--offload-arch=gfx90a", "lacks.cpp"]), 2).contains("gfx90a is no GPU"));
+    assert!(
+        fail(bench.cc().args(["--offload-arch=gfx90a", "lacks.cpp"]), 2)
+            .contains("gfx90a is no GPU")
+    );
     let errors = fail(bench.cc().arg("lacks.cpp").env("WAVEBELL_CXX", "no-such-compiler"), 1);
     assert!(errors.contains("cannot run no-such-compiler"), "{errors}");
 }

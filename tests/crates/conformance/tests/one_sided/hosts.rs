@@ -252,18 +252,7 @@ fn a_small_all_reduce_takes_few_trips_to_memory() {
     static TRIPS: std::sync::Mutex<Vec<u64>> = std::sync::Mutex::new(Vec::new());
     in_own_process(&[], || {
         OBSERVER.get_or_init(|| {
-            |_, report| {
-                eprintln!(
-                    "DBG {:?}",
-                    (0..report.intervals[0].len())
-                        .map(|i| (
-                            report.intervals[0][i].end,
-                            report.intervals.iter().map(|w| w[i].work.round_trips).max().unwrap()
-                        ))
-                        .collect::<Vec<_>>()
-                );
-                TRIPS.lock().unwrap().push(report.longest_path().round_trips)
-            }
+            |_, report| TRIPS.lock().unwrap().push(report.longest_path().round_trips)
         });
         let first_gpu = Some(Gpu::open(GpuKind::SimAmd, 0, &Code::Folder(code("gfx942"))).unwrap());
         for (ranks, most) in [(16, 30), (64, 45)].into_iter().take(1 + usize::from(is_full())) {

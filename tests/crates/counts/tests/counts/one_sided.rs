@@ -2,6 +2,7 @@
 
 use crate::{built, shipped};
 use wavebell_core::Family;
+use wavebell_counts::header::{self, Header};
 use wavebell_counts::measure::checked_put;
 use wavebell_counts::nic::Geometry;
 use wavebell_counts::ours::{OneSided, Wavebell};
@@ -31,4 +32,22 @@ fn a_one_sided_put_uses_no_scratch_memory_and_no_lds() {
         let uses = listing.iter().filter(|(_, text)| starts.iter().any(|it| text.starts_with(it)));
         assert_eq!((listing.is_empty(), uses.count()), (false, 0), "{family}");
     }
+}
+
+#[test]
+fn a_put_through_rocshmems_header_takes_15_percent_more_and_twenty_spill_nothing() {
+    let Some(code) = header::compile_or_skip(&["--nic=mlx5"]) else { return };
+    for threads in [1, 64] {
+        let geometry = Geometry::roomy(Family::Mlx5);
+        let own = checked_put::<OneSided>(shipped(), geometry, threads, 1, 0).unwrap();
+        let theirs = checked_put::<Header>(&code, geometry, threads, 1, 0).unwrap();
+        eprintln!(
+            "{threads} lanes: {} instructions beside {}",
+            theirs.instructions, own.instructions
+        );
+        assert!(100 * theirs.instructions <= 115 * own.instructions, "{theirs:?} beside {own:?}");
+        assert!(theirs.write_backs <= own.write_backs && theirs.invalidates <= own.invalidates);
+    }
+    let twenty = code.instructions_of("twenty_puts").unwrap();
+    assert!(twenty.iter().all(|it| !it.mnemonic().starts_with("scratch_")));
 }

@@ -6,7 +6,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::OnceLock;
-use wavebell_test_support::{built, cuda_stand_in, json_lines, root, skip, stand_in, succeed};
+use wavebell_test_support::{
+    built, cuda_stand_in, full, json_lines, root, skip, stand_in, succeed,
+};
 
 /// `ibverbs-sys` does not build with the newest libclang.
 const OLD_LIBCLANG: &str = "/usr/lib/llvm-14/lib";
@@ -34,6 +36,10 @@ pub fn with_verbs() -> Option<&'static Path> {
     let has = |tool, argument| {
         Command::new(tool).arg(argument).output().is_ok_and(|it| it.status.success())
     };
+    // A second build of the host shell takes minutes.
+    if !full() {
+        return None;
+    }
     if !has("cmake", "--version") || !has("pkgconf", "libibverbs") {
         skip("the verbs feature needs the packages that docs/nics.md lists");
         return None;

@@ -80,7 +80,7 @@ fn an_all_gather_crosses_the_device_exactly_and_requests_fail_as_on_the_soft_nic
 
 #[test]
 fn the_whole_conformance_suite_passes_through_the_proxy() {
-    if full() && with_verbs().is_some() {
+    if with_verbs().is_some() {
         let suite = suite_with_verbs("queue");
         let command = ["env".as_ref(), "WAVEBELL_TRANSPORT=proxy".as_ref(), suite.as_os_str()];
         let Some(printed) = in_guest(&command, SOFT_ONLY) else { return };
