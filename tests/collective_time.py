@@ -11,8 +11,18 @@ import subprocess
 import sys
 from collections import Counter
 
-from moe_time import CROSSING, FLAG_BYTES, HOST_RANKS, LINK_RATE, NIC_RATE
-from moe_time import near, on_rail, row, simulate_alone, table
+from moe_time import (
+    CROSSING,
+    FLAG_BYTES,
+    HOST_RANKS,
+    LINK_RATE,
+    NIC_RATE,
+    near,
+    on_rail,
+    row,
+    simulate_alone,
+    table,
+)
 
 # Assumed: a signal through peer memory, with the barriers of a step.
 HOP = 1.5e-6

@@ -198,8 +198,8 @@ wavebell_status wavebell_connect(const wavebell_job *job,
                                  wavebell_settings settings,
                                  wavebell_fabric **fabric);
 
-// Opens the fabric to the caller's kernels until wavebell_finish, for any number of launches of one
-// dimension. `*net` is the same every time, so a graph can hold it. It is not collective.
+// Opens the fabric to the caller's kernels until wavebell_finish, for any number of launches.
+// `*net` is the same every time, so a graph can hold it. It is not collective.
 //
 // Meanwhile memory, teams and exchanges can be made, for kernels that start afterwards. They cannot
 // be freed.
@@ -279,9 +279,9 @@ wavebell_status wavebell_read(wavebell_fabric *fabric, void *to, wavebell_addr f
 // The first error of any call also goes to the host's wavebell_finish. A pointer for a result may be
 // null. A call whose name ends in _nbi does not block.
 //
-// Calls of a block, those that wait for a fetched value, and those on a team or an exchange use
-// memory of the fabric's, so only one launch at a time may make them. Blocks that wait for each
-// other, or for other ranks, must all be resident.
+// Calls that wait for a fetched value, and those on one team or one exchange, use memory of the
+// fabric's, so only one launch at a time may make them. Blocks that wait for each other, or for
+// other ranks, must all be resident.
 
 #if defined(__HIP__) || defined(__CUDACC__)
 #ifdef __HIP__
@@ -364,7 +364,7 @@ wavebell_status wavebell_get_nbi(const wavebell_net *net,
                                  wavebell_addr from,
                                  uint64_t bytes);
 
-// Puts the low `bytes` bytes of `value`, 4 or 8, as inline data. It does not block.
+// Puts the low `bytes` bytes of `value`, from 1 to 8, as inline data. It does not block.
 WAVEBELL_DEVICE
 wavebell_status wavebell_put_value(const wavebell_net *net,
                                    wavebell_scope scope,
@@ -373,7 +373,7 @@ wavebell_status wavebell_put_value(const wavebell_net *net,
                                    uint32_t bytes,
                                    uint64_t value);
 
-// Sets `*value` to the peer's aligned word of `bytes` bytes, 4 or 8.
+// Sets `*value` to the peer's `bytes` bytes, from 1 to 8. A word of 4 or 8 must be aligned.
 WAVEBELL_DEVICE
 wavebell_status wavebell_get_value(const wavebell_net *net,
                                    wavebell_scope scope,

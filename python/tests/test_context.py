@@ -43,6 +43,12 @@ def test_collectives_take_ordinary_tensors_of_any_length(hosts, monkeypatch):
                     context.broadcast(copied, 2)
                     assert torch.equal(summed, every.sum(dim=0).to(dtype))
                     assert torch.equal(copied, every[2])
+                    sent = torch.stack([every + rank for rank in range(3)])
+                    assert torch.equal(
+                        context.all_to_all(sent[context.rank]), sent[:, context.rank]
+                    )
+                    sums = sent[:, context.rank].sum(dim=0).to(dtype)
+                    assert torch.equal(context.reduce_scatter(sent[context.rank]), sums)
 
     on_ranks(3, work)
 

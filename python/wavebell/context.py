@@ -64,7 +64,12 @@ def _device(asked: torch.device | str | None) -> torch.device:
 
 def _summed_type(tensor: Tensor) -> str:
     """The library's name for the type of `tensor`, which must be one that it can sum."""
-    floats = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
+    floats = {
+        torch.float16: "f16",
+        torch.bfloat16: "bf16",
+        torch.float32: "f32",
+        torch.float64: "f64",
+    }
     if tensor.dtype in floats:
         return floats[tensor.dtype]
     if tensor.dtype == torch.bool or tensor.is_complex() or tensor.is_floating_point():
@@ -169,7 +174,10 @@ class Context:
     def reduce_scatter(self, tensor: Tensor) -> Tensor:
         """The sum of `tensor[rank]` of all ranks, added as in `all_reduce`."""
         rows, done = self._rows(tensor), 0
-        operation, sums = "reduce_scatter " + _summed_type(tensor), tensor.new_empty(tensor.shape[1:])
+        operation, sums = (
+            "reduce_scatter " + _summed_type(tensor),
+            tensor.new_empty(tensor.shape[1:]),
+        )
         for _, staged in self._pieces(rows):
             self._launch(operation, staged[self.rank], staged)
             sums.view(-1)[done : done + staged.shape[1]].copy_(staged[self.rank])
@@ -235,7 +243,9 @@ class Context:
     def _rows(self, tensor: Tensor) -> Tensor:
         """`tensor` as a row for each rank."""
         if check("tensor", tensor, self.device, None).shape[:1] != (self.size,):
-            problem = f"its shape is {tuple(tensor.shape)}, but must start with the {self.size} ranks"
+            problem = (
+                f"its shape is {tuple(tensor.shape)}, but must start with the {self.size} ranks"
+            )
             raise ArgumentError("tensor", problem)
         return tensor.detach().view(self.size, tensor.numel() // self.size)
 

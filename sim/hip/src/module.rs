@@ -35,8 +35,8 @@ pub unsafe extern "C" fn hipModuleLoadData(
     module: Out<hipModule_t>,
     image: *const c_void,
 ) -> hipError_t {
-    // SAFETY: HIP's caller passes a whole code object.
     Hip::answer("hipModuleLoadData", module, |runtime| {
+        // SAFETY: HIP's caller passes a whole code object.
         Ok(unsafe { load(runtime, image) }?.pointer())
     })
 }

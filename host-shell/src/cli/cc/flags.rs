@@ -61,7 +61,8 @@ impl Flags {
         if *platform == Platform::SimAmd {
             compile.extend(words("-nogpuinc -nogpulib -D__HIP_PLATFORM_AMD__"));
             compile.extend(hip_headers().map(|folder| joined("-isystem", folder)));
-            compile.push(at("-include", "include/wavebell/sim_device.h"));
+            // It is found through `-I`, since pkg-config splits the path of this flag at spaces.
+            compile.push("-includewavebell/sim_device.h".into());
             // The stand-in must come before a real runtime that the library path may have.
             link.extend(words("-no-hip-rt -lamdhip64 -Wl,--disable-new-dtags"));
         }

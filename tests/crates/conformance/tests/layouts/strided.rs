@@ -123,6 +123,23 @@ fn a_put_takes_one_wqe_for_each_run_or_one_in_all() {
 }
 
 #[test]
+fn with_peer_memory_only_the_signal_can_take_a_wqe() {
+    let (to, from) = (vector(8, 300), vector(12, 200));
+    let mut config = Config::default();
+    config.peer_memory = true;
+    wavebell::run_threads(2, &Gpu::cpu_with_waves(4).unwrap(), &config, |fabric| {
+        for (route, scope) in ROUTES.into_iter().flat_map(|it| SCOPES.map(|scope| (it, scope))) {
+            for puts in [true, false] {
+                let wqes = ring(fabric, [&to, &from], puts, route, scope)?;
+                assert!(wqes <= 1, "{wqes} for {puts} {route:?} {scope:?}");
+            }
+        }
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
 fn the_route_follows_the_length_of_the_runs() {
     let layout = |run: u64, stride: u64| -> Layout {
         let vector = Datatype::of(Element::U8).vector(64, run, stride as i64);
