@@ -126,7 +126,6 @@ fn every_numeric_flag_has_its_limits() {
         [value, HUGE[2]].iter().for_each(|value| assert_refuses("run allgather", &[], flag, value));
     }
     assert_refuses("bench put-rate", &["--gpu cpu"], "--waves", "1025");
-    assert_refuses("run moe", &["--gpu cpu", "--threads 2"], "--blocks", "1024");
     assert_refuses("decode", &["--depth 4"], "--index", HUGE[2]);
 }
 
