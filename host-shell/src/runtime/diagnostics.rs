@@ -74,7 +74,7 @@ impl Status {
         let place = kernels.iter().find(|(_, number)| **number == found.kernel).map(
             |((name, shape), _)| KernelPlace {
                 kernel: name.clone(),
-                shape: *shape,
+                shape: [shape.grid, shape.block],
                 block: found.block,
                 thread: found.thread as u32,
                 source: source_place(found.place).map(|place| (place, found.len)),

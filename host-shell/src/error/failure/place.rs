@@ -1,13 +1,13 @@
 //! Where in a launch a kernel's error arose.
 
-use crate::Shape;
 use std::fmt;
 use std::panic::Location;
 
 #[derive(Clone, Debug)]
 pub(crate) struct KernelPlace {
     pub kernel: String,
-    pub shape: Shape,
+    /// The blocks of the launch and the threads of a block, in x, y and z.
+    pub shape: [[u32; 3]; 2],
     pub block: u32,
     pub thread: u32,
     /// On the CPU, the line of an index that was out of bounds, and the length of its array.
@@ -28,8 +28,8 @@ impl fmt::Display for KernelPlace {
         if let Some((source, len)) = self.source {
             write!(f, " of {len} items, at {source}")?;
         }
-        let thread = coordinates(self.thread, self.shape.block);
-        let block = coordinates(self.block, self.shape.grid);
+        let thread = coordinates(self.thread, self.shape[1]);
+        let block = coordinates(self.block, self.shape[0]);
         write!(f, ", in thread {thread} of block {block} of the kernel {}", self.kernel)
     }
 }

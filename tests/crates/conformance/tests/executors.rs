@@ -177,12 +177,12 @@ fn a_fault_names_the_kernel_the_thread_and_the_source_line() {
 }
 
 #[test]
-fn a_block_that_is_too_large_for_its_registers_is_refused_with_that_reason() {
+fn a_kernel_without_launch_bounds_has_registers_for_a_block_of_1024() {
     if std::process::Command::new("ptxas").arg("--version").output().is_err() {
         return skip("ptxas is missing");
     }
     let args: Args = bytemuck::Zeroable::zeroed();
     let launch = |fabric: &mut Fabric| fabric.launch(Play, Shape::new(1, 1024), args);
-    let error = run_threads(1, &scripted(SimNvidia), &Config::default(), launch).unwrap_err();
-    assert!(error.to_string().contains("registers a thread"), "{error}");
+    let ran = run_threads(1, &scripted(SimNvidia), &Config::default(), launch);
+    assert!(ran.is_ok(), "{ran:?}");
 }
