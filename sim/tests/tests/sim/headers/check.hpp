@@ -5,6 +5,15 @@
 #include <hip/hip_runtime_api.h>
 #include <hsa/hsa_ext_amd.h>
 using IpcHandle = hipIpcMemHandle_t;
+// Templates overload these functions, so each is picked by its parameters.
+#define PLAIN(name, ...) static_cast<hipError_t (*)(__VA_ARGS__)>(name)
+#define hipLaunchCooperativeKernel \
+    PLAIN(hipLaunchCooperativeKernel, const void *, dim3, dim3, void **, unsigned, hipStream_t)
+#define hipOccupancyMaxActiveBlocksPerMultiprocessor \
+    PLAIN(hipOccupancyMaxActiveBlocksPerMultiprocessor, int *, const void *, int, size_t)
+#define hipGetSymbolAddress PLAIN(hipGetSymbolAddress, void **, const void *)
+#define hipMemcpyToSymbol PLAIN(hipMemcpyToSymbol, const void *, const void *, size_t, size_t, hipMemcpyKind)
+#define hipMemcpyFromSymbol PLAIN(hipMemcpyFromSymbol, void *, const void *, size_t, size_t, hipMemcpyKind)
 #else
 #include <cuda.h>
 using IpcHandle = CUipcMemHandle;

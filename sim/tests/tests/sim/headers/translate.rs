@@ -154,10 +154,11 @@ impl Translation {
 
     /// Declares the struct as `repr(C)` lays it out, and compares all fields but the padding.
     fn record(&mut self, record: &ItemStruct) {
-        let mut alignment = String::from("1");
+        // C++ ignores an alignment of 0.
+        let mut alignment = String::from("0");
         for repr in record.attrs.iter().filter(|attribute| attribute.path().is_ident("repr")) {
             let tokens = repr.meta.require_list().unwrap().tokens.to_string();
-            alignment = tokens.split(['(', ')']).nth(1).unwrap_or("1").to_owned();
+            alignment = tokens.split(['(', ')']).nth(1).unwrap_or("0").to_owned();
         }
         let name = &record.ident;
         let header = match name.to_string() {
