@@ -49,7 +49,7 @@ def test_dispatch_combine_and_a_sum_run_on_device_memory(gpu, hosts, monkeypatch
         for sends in (True, False):
             buffer.dispatch(plan, route, inputs, [rows, *[None] * 6], (sends, not sends, 2, 128, 0))
         buffer.combine(plan, route, [rows, on_device, y], False, (True, True, 2, 128, 0))
-        context.launch("sum_f32", (total, total), (0, 0), 0)
+        context.launch("all_reduce f32", (total, total), (0, 0), 0)
         context.synchronize()
 
         found = download(rows, torch.bfloat16).view(2, 10, 128)

@@ -45,13 +45,19 @@ pub fn files(platform: Platform, mut flags: Flags) -> Result<[(&'static str, Str
             *flag = flag.to_string_lossy().replace("-Xlinker=-rpath=", "-Wl,-rpath,").into();
         }
     }
+    // CMake quotes options, but no flag among the libraries.
+    let (options, libraries): (Vec<_>, Vec<_>) = flags.link.into_iter().partition(|flag| {
+        flag.to_string_lossy().strip_prefix('-').is_some_and(|name| !name.starts_with('l'))
+    });
     let cmake = format!(
         "if(TARGET wavebell::shmem)\n  return()\nendif()\n\
          add_library(wavebell::shmem INTERFACE IMPORTED)\n\
          target_compile_options(wavebell::shmem INTERFACE{})\n\
+         target_link_options(wavebell::shmem INTERFACE{})\n\
          target_link_libraries(wavebell::shmem INTERFACE{})\n",
         list(&flags.compile),
-        list(&flags.link),
+        list(&options),
+        list(&libraries),
     );
     let nvshmem = alias(&["nvshmem::nvshmem", "nvshmem::nvshmem_host", "nvshmem::nvshmem_device"]);
     Ok([
