@@ -141,7 +141,7 @@ static void kernels() {
     FAILS(but([](Attempt &a) { a.peer = WAVEBELL_ON_QP(0, 1); }), WAVEBELL_REFUSED, "QP 1");
     FAILS(but([](Attempt &a) { a.to = 0; }), WAVEBELL_REFUSED, "no such buffer");
     FAILS(but([](Attempt &a) { a.bytes = UINT64_MAX; }), WAVEBELL_REFUSED, "within its buffer");
-    OK(but([](Attempt &a) { a.blocks.y = 2; }));
+    OK(but([&](Attempt &a) { a.blocks.y = 2, a.to = rank.alloc(8); }));
     FAILS(but([](Attempt &a) { a.team = a.from; }), WAVEBELL_BAD_HANDLE, "stale");
     wavebell_team team;
     OK(wavebell_team_create(rank.fabric, &rank.me, 1, 1, &team));
