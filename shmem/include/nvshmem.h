@@ -2,6 +2,7 @@
 // missing.
 #pragma once
 
+#include <assert.h>
 #include "wavebell/shmem.hpp"
 
 #ifdef __HIP_PLATFORM_AMD__

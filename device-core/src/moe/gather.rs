@@ -10,7 +10,7 @@ use super::rows::copy;
 use super::step::{Load, Step, part_of};
 use super::sum::{self, Terms};
 use super::table::{Column, TILE, by_thread, by_wave, columns, run_of, strided};
-use crate::{Nic, Refusal, arch};
+use crate::{Nic, Refusal};
 
 /// In place of a rank, for a choice that has no row of its own.
 const NO_RANK: u32 = u32::MAX;
@@ -39,7 +39,7 @@ pub(super) fn sum_tokens<'k, N: Nic>(load: &impl Load<'k, N, Combine<'k>>) {
     let (net, plan) = (&step.net, &step.plan);
     let tokens = plan.tokens_in_step(step.tokens, step.index);
     // It lives through the whole loop, for which there is no vector register to spare.
-    let most = arch::uniform(tile_tokens(plan));
+    let most = net.wave().uniform(tile_tokens(plan));
     let share = run_of(tokens.end - tokens.start, net.blocks(), net.block());
     for first in strided(share.start, share.end, most) {
         let (step, call) = &load();
