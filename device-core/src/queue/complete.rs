@@ -20,7 +20,6 @@ pub(crate) enum Phase {
     Post,
     /// It posts again only if something else has been posted since.
     Wait,
-    Both,
 }
 
 impl<N: Nic, S: Sharing> Qp<'_, N, S> {
@@ -99,7 +98,7 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
     /// buffers may then be reused, and the data that they fetched is visible.
     #[inline(always)]
     pub fn quiet(&self) -> Result<()> {
-        self.quiet_phase(Phase::Both)?;
+        self.quiet_phase::<true>(Phase::Wait)?;
         self.acquire_completed()
     }
 
@@ -136,9 +135,9 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
         poll::fail(self.state(), Cause::new(ErrorKind::Completion(Status::WrFlushErr)));
     }
 
-    /// A quiet or one of its halves, without the acquire.
+    /// One half of a quiet, or the `WHOLE` of it, without the acquire.
     #[inline(always)]
-    pub(crate) fn quiet_phase(&self, phase: Phase) -> Result<()> {
+    pub(crate) fn quiet_phase<const WHOLE: bool>(&self, phase: Phase) -> Result<()> {
         self.each_qp(
             Ok(()),
             #[inline(always)]
@@ -150,8 +149,7 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
                     #[inline(always)]
                     || {
                         let reserved = queue.reserved().fetch();
-                        let hint =
-                            if phase == Phase::Both { 0 } else { queue.quiet_hint().load_each() };
+                        let hint = if WHOLE { 0 } else { queue.quiet_hint().load_each() };
                         let progress = poll::progress(queue);
                         end = Reserved(reserved.get()).position();
                         (idle, is_posted) = (end == progress.completed(), hint == end.to_note());
@@ -164,10 +162,11 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
                 // Requests complete in order, so the completion of one more signalled request
                 // covers them all. Its doorbell also rings for the deferred ones. If this post
                 // fails, the wait returns at once.
-                if phase == Phase::Both || !group.any(is_posted) {
+                if WHOLE || !group.any(is_posted) {
                     end = post_empty_write::<N, S>(group, qp, true).value;
                 }
-                if phase == Phase::Post {
+                // Lanes that quiet by themselves may meet here in different phases. All then wait.
+                if !WHOLE && !group.any(phase == Phase::Wait) {
                     if group.leads() {
                         queue.quiet_hint().store(end.to_note());
                     }

@@ -61,7 +61,7 @@ impl<N: Nic> Net<'_, N> {
             for number in scope.across_waves(self, self.ranks() * qps) {
                 let qp = self.nearest_peer(Rank(number / qps), number % qps).qp();
                 if qp.needs_quiet() {
-                    result = result.and(qp.quiet_phase(phase));
+                    result = result.and(qp.quiet_phase::<false>(phase));
                     has_posted = true;
                 }
                 if phase == Phase::Wait {

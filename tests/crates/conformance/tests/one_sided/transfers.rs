@@ -14,6 +14,7 @@ const PLACE: u64 = 9000;
 
 in_every_setup!(
     puts_and_gets_move_their_bytes_and_no_others,
+    a_quiet_may_begin_while_another_lane_is_halfway_through_one,
     a_signal_follows_its_data_and_a_blocking_put_frees_its_source,
     values_travel_and_a_fence_orders_them,
     a_signal_or_a_fence_keeps_a_write_behind_an_earlier_one,
@@ -58,6 +59,22 @@ fn puts_and_gets_move_their_bytes_and_no_others(setup: &Setup) {
                 assert!(to.to_vec()? == expected, "operation {op} by a {scope:?}");
             }
         }
+        Ok(())
+    });
+}
+
+fn a_quiet_may_begin_while_another_lane_is_halfway_through_one(setup: &Setup) {
+    setup.run(RANKS, |fabric| {
+        let (me, groups) = (fabric.rank().0, setup.groups(Scope::Thread));
+        let (next, words) = ((me + 1) % RANKS, fabric.heap().alloc::<u32>(groups)?);
+        setup.values(fabric, Scope::Thread, |group| {
+            let to = words.sym().at(group).unwrap().cast();
+            // The fence makes every other lane one step late.
+            let step = if group % 2 == 0 { op::NOTHING } else { op::FENCE };
+            let put = Call { to, value: group + 1, ..call(op::PUT_VALUE, next) };
+            vec![put, call(step, next), call(op::QUIET_ALL, 0)]
+        })?;
+        assert!(words.to_vec()?.into_iter().eq(1..=groups as u32));
         Ok(())
     });
 }
