@@ -150,6 +150,12 @@ define hidden i64 @wavebell_fetch_add(i64 %address, i64 %value) #0 {
   ret i64 %old
 }
 
+define hidden void @wavebell_store_low(i64 %address, i32 %value) #0 {
+  %word = inttoptr i64 %address to ptr addrspace(1)
+  store atomic i32 %value, ptr addrspace(1) %word syncscope("agent") monotonic, align 8
+  ret void
+}
+
 define hidden i32 @wavebell_fetch_add_low(i64 %address, i32 %value) #0 {
   %word = inttoptr i64 %address to ptr addrspace(1)
   %old = atomicrmw add ptr addrspace(1) %word, i32 %value syncscope("agent") monotonic, align 8, !amdgpu.no.fine.grained.memory !0, !amdgpu.no.remote.memory !0

@@ -44,6 +44,8 @@ unsafe extern "C" {
     pub fn store_device(address: u64, value: u64);
     #[link_name = "wavebell_fetch_add"]
     pub fn fetch_add(address: u64, value: u64) -> u64;
+    #[link_name = "wavebell_store_low"]
+    pub fn store_low(address: u64, value: u32);
     #[link_name = "wavebell_fetch_add_low"]
     pub fn fetch_add_low(address: u64, value: u32) -> u32;
     #[link_name = "wavebell_fetch_and"]

@@ -45,9 +45,10 @@ impl<'k> Lanes<'k> {
     /// An NVIDIA GPU runs all those groups at once. Elsewhere they take turns.
     #[inline(always)]
     pub fn by_key(self, takes_part: bool, key: u32, mut work: impl FnMut(Group<'k>, u32)) {
+        let key = if takes_part { key } else { u32::MAX };
         cfg_select! {
             target_arch = "nvptx64" => {
-                let same = self.thread.matching(self.active, if takes_part { key } else { u32::MAX });
+                let same = self.thread.matching(self.active, key);
                 if takes_part {
                     // These lanes may have run apart until now. What each has done and seen comes
                     // before what their leader does for all.
@@ -57,19 +58,19 @@ impl<'k> Lanes<'k> {
                 self.thread.sync(self.active);
             }
             _ => {
-                let mut pending = self.group(takes_part);
-                if pending.is_empty() {
-                    return;
-                }
+                let mut pending = self.group(true);
                 loop {
+                    // SAFETY: at first this lane is pending, and later the loop has tested for none.
+                    #[allow(unsafe_code)]
+                    unsafe { core::hint::assert_unchecked(!pending.is_empty()) };
                     // The leader is found again here, where the compiler knows that there is one.
                     let first = self.of(pending.mask);
                     let shared = first.broadcast(key);
                     let same = self.group(key == shared);
-                    Group { mask: pending.mask & same.mask, ..first }.for_members(
-                        #[inline(always)]
-                        |members| work(members, shared),
-                    );
+                    if takes_part & same.is_member() {
+                        work(Group { lanes: Self { active: same.mask, ..self }, mask: same.mask, ..first }, shared);
+                    }
+                    same.sync();
                     pending = pending.without(same);
                     if pending.is_empty() {
                         return;

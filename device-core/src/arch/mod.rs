@@ -307,6 +307,16 @@ impl DeviceWord {
         unsafe { machine::store_device(self.0, value) }
     }
 
+    /// [`Self::store`] for a word whose high half stays zero.
+    #[inline(always)]
+    pub fn store_low(self, value: u32) {
+        cfg_select! {
+            // SAFETY: the caller of `at` has guaranteed that the word is aligned and live.
+            target_arch = "amdgpu" => unsafe { machine::store_low(self.0, value) },
+            _ => self.store(value.into()),
+        }
+    }
+
     #[inline(always)]
     pub fn compare_swap(self, expected: u64, value: u64) -> Old {
         // SAFETY: the caller of `at` has guaranteed that the word is aligned and live.

@@ -277,7 +277,7 @@ impl<N: Nic> Queue<'_, N> {
     #[inline(always)]
     pub fn ring_doorbell(self, end: Position, head: u64) {
         let layout = self.layout();
-        let doorbell = N::ring(self.side, layout.ring.qp, layout.ring.depth, end, head);
+        let doorbell = N::ring(self.side, layout.ring.qp, layout.ring.depth(), end, head);
         // SAFETY: the host has mapped the doorbell record and the register that this family uses.
         unsafe { write_doorbell(doorbell, layout.record, layout.doorbell, self.is_in_gpu()) }
     }

@@ -133,13 +133,13 @@ impl<'k, N: Nic> Qp<'k, N> {
 #[inline(always)]
 fn restore_shared_state<N: Nic>(qp: QpState<'_, N>) {
     let queue = qp.queue(Side::Send);
-    let (end, depth) = (Reserved(queue.reserved().load()).position(), queue.layout().ring.depth);
+    let (end, depth) = (Reserved(queue.reserved().load()).position(), queue.layout().ring.depth());
     for index in 0..mark_words(depth) {
         queue.mark(Position(32 * index)).store(mark_image(depth, end, index));
     }
     // The marks and the last doorbell come before the hint that lets the next poster ring.
     arch::order_device();
-    queue.owner_hint().store(end.0.into());
+    queue.owner_hint().store_low(end.0);
 }
 
 #[allow(unsafe_code)]

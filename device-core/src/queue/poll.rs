@@ -84,7 +84,7 @@ pub fn consume<N: Nic>(
 #[inline(always)]
 fn request_end<N: Nic>(queue: Queue<'_, N>, done: &Completion, completed: Position) -> Position {
     let past = Position(done.counter.unwrap_or(0)).plus(u32::from(!done.counts_past));
-    let end = completed.plus(past.since(completed) & N::counter_mask(queue.layout().ring.depth));
+    let end = completed.plus(past.since(completed) & N::counter_mask(queue.layout().ring.depth()));
     let last = end.minus(1);
     let longer = N::MOST_ENTRIES > 1 && queue.side == Side::Send;
     end.plus(u32::from(longer && N::continues(queue.load_head(last), last)))

@@ -80,7 +80,7 @@ impl Protocol for Shared {
         }
         // If the token has gone further, this hint is a stale one.
         if !deferred {
-            queue.owner_hint().store(to.0.into());
+            queue.owner_hint().store_low(to.0);
         }
     }
 
@@ -94,7 +94,7 @@ impl Protocol for Shared {
         if !token.has_deferred() {
             return true;
         }
-        let unclaimed = marks::ready_run(seen, queue.layout().ring.depth, end) == 0;
+        let unclaimed = marks::ready_run(seen, queue.layout().ring.depth(), end) == 0;
         if !unclaimed || word.compare_swap(seen, seen ^ token.bits()).get() != seen {
             return false;
         }
@@ -214,7 +214,7 @@ fn pass_token<N: Nic>(queue: Queue<'_, N>, end: Position, deferred: bool) {
 fn ring_for_others<N: Nic>(queue: Queue<'_, N>, mut end: Position, deferred: bool, mut word: u32) {
     let queue = queue.reloaded();
     let (mut token, mut rounds) = (Token::at(end, deferred), 0);
-    while let run @ 1.. = marks::ready_run(word.into(), queue.layout().ring.depth, end) {
+    while let run @ 1.. = marks::ready_run(word.into(), queue.layout().ring.depth(), end) {
         queue.mark(end).fetch_xor(token.bits());
         rounds += 1;
         if rounds >= MAX_TURNS {
@@ -231,7 +231,7 @@ fn ring_for_others<N: Nic>(queue: Queue<'_, N>, mut end: Position, deferred: boo
         word = store_token(queue, end, token.bits());
     }
     if !token.has_deferred() {
-        queue.owner_hint().store(end.0.into());
+        queue.owner_hint().store_low(end.0);
     }
     if rounds >= MAX_TURNS {
         queue.progress().fetch_and(!Progress::THROTTLE);
@@ -256,7 +256,7 @@ fn scan<N: Nic>(queue: Queue<'_, N>, mut end: Position) -> Position {
             |i| {
                 let run = marks::ready_run(
                     arch::uniform(words[i]).into(),
-                    queue.layout().ring.depth,
+                    queue.layout().ring.depth(),
                     end,
                 );
                 end = end.plus(if whole { run } else { 0 });

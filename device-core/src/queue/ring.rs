@@ -16,7 +16,8 @@ pub struct WorkRing {
     table: u64,
     entries: u64,
     pub(super) qp: QpNumber,
-    pub(super) depth: Depth,
+    /// The depth less one, which is what a post needs.
+    mask: u32,
     pub(super) mtu_log2: u32,
     pub(super) mark_offsets: u32,
 }
@@ -29,7 +30,7 @@ impl WorkRing {
             entries,
             table,
             qp,
-            depth: Depth(depth),
+            mask: depth.wrapping_sub(1),
             mtu_log2: mtu.trailing_zeros(),
             mark_offsets: marks::offsets(Depth(depth)),
         }
@@ -58,13 +59,18 @@ impl WorkRing {
     }
 
     #[inline(always)]
+    pub(super) fn depth(&self) -> Depth {
+        Depth(self.mask.wrapping_add(1))
+    }
+
+    #[inline(always)]
     pub(super) fn place(&self, position: Position, psn: Psn) -> Place {
-        Place { qp: self.qp, depth: self.depth, position, psn, mtu_log2: self.mtu_log2 }
+        Place { qp: self.qp, depth: self.depth(), position, psn, mtu_log2: self.mtu_log2 }
     }
 
     #[inline(always)]
     pub(super) fn address<N: Nic>(&self, side: Side, position: Position) -> u64 {
-        self.entries + u64::from(self.depth.index(position) * N::slots(side) * 16)
+        self.entries + u64::from(self.depth().index(position) * N::slots(side) * 16)
     }
 
     /// Stores all of `wqe`, except its first slot on a family that [`stores_head_last`].

@@ -94,7 +94,7 @@ pub fn ring<N: Nic>(queue: Queue<'_, N>, end: Position, head: u64) {
     if let Some(began) = began {
         queue.trace(began, Activity::DOORBELL, Position(queue.rung().load() as u32), end);
     }
-    queue.rung().store(end.0.into());
+    queue.rung().store_low(end.0);
 }
 
 /// The end and the first word of the request that covers the entry before `end`.

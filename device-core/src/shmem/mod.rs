@@ -13,6 +13,7 @@ pub(crate) mod words;
 
 pub use atomic::{Atomic, AtomicWord};
 pub use signal::Compare;
+pub(crate) use transfer::{bytes_of, from_bits};
 
 use crate::arch::SystemWord;
 use crate::net::Paths;
@@ -58,6 +59,7 @@ impl<'k, N: Nic> Net<'k, N> {
     #[inline(always)]
     pub fn peer(&self, rank: Rank) -> Result<Peer<'k, N>> {
         if rank.0 >= self.ranks() {
+            core::hint::cold_path();
             return Err(no_such_qp(rank, 0));
         }
         Ok(Peer { index: 0, rank, net: *self, scope: Scope::Thread })
@@ -78,6 +80,7 @@ impl<'k, N: Nic> Peer<'k, N> {
     #[inline(always)]
     pub fn on(self, index: u32) -> Result<Self> {
         if index >= self.net.qps() {
+            core::hint::cold_path();
             return Err(no_such_qp(self.rank, index));
         }
         Ok(Self { index, ..self })

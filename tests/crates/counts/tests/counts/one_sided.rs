@@ -9,13 +9,13 @@ use wavebell_counts::ours::{OneSided, Wavebell};
 use wavebell_sim_tests::toolchain::Toolchain;
 
 #[test]
-fn a_one_sided_put_posts_the_same_in_51_more_instructions_and_no_more_fences() {
+fn a_one_sided_put_posts_the_same_in_50_more_instructions_and_no_more_fences() {
     for (&family, threads) in Family::ALL.iter().flat_map(|family| [(family, 1), (family, 64)]) {
         let geometry = Geometry::roomy(family);
         let queue = checked_put::<Wavebell>(shipped(), geometry, threads, 1, 0).unwrap();
         let ours = checked_put::<OneSided>(shipped(), geometry, threads, 1, 0).unwrap();
         assert!(
-            ours.instructions <= queue.instructions + 51,
+            ours.instructions <= queue.instructions + 50,
             "{family}: {ours:?} beside {queue:?}"
         );
         assert!(ours.write_backs <= queue.write_backs && ours.invalidates <= queue.invalidates);

@@ -38,8 +38,8 @@ fn a_put_has_few_registers_and_fences_and_no_scratch_memory() {
 fn an_uncontended_put_is_short_and_so_is_its_call_site() {
     let [put, one_sided] = [Figures::of::<Wavebell>, Figures::of::<OneSided>]
         .map(|of| of(shipped(), Family::Mlx5).unwrap());
-    assert!(put.alone.instructions <= 172 && put.second_put.unwrap() <= 307, "{put:#?}");
-    assert!(one_sided.alone.instructions <= 221, "{one_sided:#?}");
+    assert!(put.alone.instructions <= 170 && put.second_put.unwrap() <= 300, "{put:#?}");
+    assert!(one_sided.alone.instructions <= 210, "{one_sided:#?}");
 }
 
 #[test]
