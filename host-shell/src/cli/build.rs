@@ -72,11 +72,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     for arch in &arguments.arch {
         let files = with_spinner(arch, || arguments.build_for(arch))?;
         files.iter().try_for_each(|file| print_and_go_on(file.display()))?;
-        // ptxas takes minutes over the shipped kernels, whose figures are in the manual.
-        let is_shipped_ptx =
-            arguments.manifest_path.is_none() && arch.to_string().starts_with("sm_");
-        if !arguments.c_library && !arguments.cargo_config && !is_shipped_ptx {
-            files.iter().for_each(|file| super::resources::report(arch, file));
+        if !arguments.c_library && !arguments.cargo_config {
+            let is_shipped = arguments.manifest_path.is_none();
+            files.iter().for_each(|file| super::resources::report(arch, file, is_shipped));
         }
     }
     if arguments.c_host {

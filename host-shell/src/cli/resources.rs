@@ -38,8 +38,12 @@ fn of_ptx(arch: &Arch, path: &Path) -> Result<Vec<Entry>, String> {
 }
 
 /// Prints the most that each kernel in the file at `path` takes for any NIC family.
-pub fn report(arch: &Arch, path: &Path) {
+pub fn report(arch: &Arch, path: &Path, is_shipped: bool) {
     let is_ptx = path.extension().is_some_and(|extension| extension == "ptx");
+    if is_ptx && is_shipped {
+        // ptxas takes minutes over those kernels, whose figures are in the manual.
+        return;
+    }
     let entries = match if is_ptx { of_ptx(arch, path) } else { of_code_object(path) } {
         Ok(entries) => entries,
         Err(why) => return note(format_args!("{arch}: the registers are not known: {why}")),
