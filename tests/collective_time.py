@@ -27,6 +27,8 @@ from moe_time import (
 # Assumed: a signal through peer memory, with the barriers of a step.
 HOP = 1.5e-6
 LARGE = 64 << 20
+# The blocks that share a large call, each on its own channel. One alone could not fill the links.
+CHANNELS = 16
 
 
 def flows_by_tick(rank, ranks, steps):
@@ -48,12 +50,13 @@ def flows_by_tick(rank, ranks, steps):
 
 
 def ours(recorder, name, ranks, size):
-    command = [recorder, name, str(ranks), str(size)]
+    channels = CHANNELS if size == LARGE else 1
+    command = [recorder, name, str(ranks), str(size // channels)]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
     ticks = [flows_by_tick(rank, ranks, json.loads(line)) for rank, line in enumerate(lines)]
     microseconds, known = 0.0, {}
     for tick in ticks[0]:
-        flows = [{pair: size for pair, size in it[tick].items() if size} for it in ticks]
+        flows = [{pair: channels * size for pair, size in it[tick].items() if size} for it in ticks]
         key = tuple(tuple(it.values()) for it in flows)
         if key not in known:
             known[key] = simulate_alone([[(True, it)] for it in flows]) if any(flows) else 0.0

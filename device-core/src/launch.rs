@@ -73,7 +73,7 @@ impl<N: Nic> Net<'_, N> {
     #[doc(alias = "threadIdx")]
     #[inline(always)]
     pub fn thread_idx(&self) -> [u32; 3] {
-        coordinates(self.thread(), self.block_sizes())
+        coordinates(self.here().thread(), self.block_sizes())
     }
 
     /// The blocks of the launch in x, y and z.

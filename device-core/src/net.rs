@@ -95,6 +95,14 @@ impl<'k, N: Nic> Net<'k, N> {
         Self { record, thread, launch, numbers, landing: 0, nic: PhantomData }
     }
 
+    /// The same, for a long call. What that works out from the thread's number then stays within it,
+    /// and takes no registers throughout the caller's loops.
+    #[inline(always)]
+    pub(crate) fn here(mut self) -> Self {
+        self.numbers[1] = arch::opaque(self.numbers[1]);
+        self
+    }
+
     /// This rank.
     #[doc(alias = "shmem_my_pe")]
     #[inline(always)]

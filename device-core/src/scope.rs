@@ -88,6 +88,12 @@ impl Scope {
 }
 
 impl Scope {
+    /// A number that all the threads have, so that a barrier may depend on it.
+    #[inline(always)]
+    pub(crate) fn uniform(self, number: u32) -> u32 {
+        if self == Self::Thread { number } else { crate::arch::uniform(number) }
+    }
+
     /// Gives neighbouring threads neighbouring numbers below `count`.
     #[inline(always)]
     pub(crate) fn across_lanes<N: Nic>(self, net: &Net<'_, N>, count: u32) -> Numbers {

@@ -26,18 +26,28 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
     /// peer's memory.
     #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
     pub fn wait_signal_at(&self, word: View<'_, u64>, at_least: u64) -> Result<u64> {
+        self.wait_at(word, |value| value >= at_least)
+    }
+
+    /// [`Self::wait_signal_at`] for any test of the word.
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    pub(crate) fn wait_at(
+        &self,
+        word: View<'_, u64>,
+        is_done: impl Fn(u64) -> bool,
+    ) -> Result<u64> {
         let (address, word) = (Address(word.address_of(0)?), word.word(0)?);
         // Most waits are short. Lanes do this part side by side, and touch no state that waves share.
         let (mut value, mut looks) = (word.load(), 0);
-        while (value < at_least) & (looks < QUICK_LOOKS) {
+        while !is_done(value) & (looks < QUICK_LOOKS) {
             self.state().thread.pause(looks);
             (value, looks) = (word.load(), looks + 1);
         }
-        if value < at_least {
+        if !is_done(value) {
             // SAFETY: the view's first word is at this address, and outlives the wait.
             let memory =
                 unsafe { Memory::new(RegionRecord { address, len: 8, ..Default::default() }) };
-            return self.wait_signal(&memory, 0, at_least);
+            return self.wait_word(&memory, 0, is_done);
         }
         self.flush_nic_writes()?;
         // The signal comes before the caller's loads of the data that went ahead of it.

@@ -33,8 +33,7 @@ impl<'k, N: Nic> Call<'k, N> {
     #[inline(always)]
     pub fn new(channel: &Channel<'k, N>, schedule: Schedule, earlier_steps: u64) -> Self {
         let state = State { schedule, channel: channel.number, earlier_steps };
-        let mut call = Self { net: channel.net, scope: channel.scope, state };
-        call.net.numbers[1] = arch::opaque(call.net.numbers[1]);
+        let call = Self { net: channel.net.here(), scope: channel.scope, state };
         if let Some(shared) = call.shared() {
             if call.net.thread() == 0 {
                 // SAFETY: the array is aligned and large enough, and no other thread is using it.
@@ -79,11 +78,5 @@ impl<'k, N: Nic> Call<'k, N> {
     pub fn channel(&self) -> Channel<'k, N> {
         let State { schedule, channel, .. } = self.state();
         Channel::new(self.net, schedule.team, channel).by(self.scope)
-    }
-
-    /// A number that all threads of the scope have, so that a barrier may depend on it.
-    #[inline(always)]
-    pub fn uniform(&self, number: u32) -> u32 {
-        if self.scope == Scope::Thread { number } else { arch::uniform(number) }
     }
 }

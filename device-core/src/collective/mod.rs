@@ -10,6 +10,7 @@ pub(crate) mod schedule;
 mod sdma;
 mod steps;
 mod team;
+mod value;
 
 pub use schedule::Collective;
 pub use team::Team;

@@ -11,7 +11,7 @@
 //! that after it had used chunk `k - 4`. That is why four slots need no acknowledgement. Slots count
 //! on from call to call, and no member ends a call before all have begun it.
 
-use super::team::{SLOTS, Team};
+use super::team::{Group, SLOTS, Team};
 use crate::layout::{Element, Op};
 use crate::{MAX_MESSAGE, Refusal, Result, Sym};
 
@@ -94,33 +94,6 @@ impl Stage {
     #[inline(always)]
     fn then(self, rest: u32) -> u32 {
         self.0 | rest << 4
-    }
-}
-
-/// The members `first + stride * position`, for positions below `count`.
-#[derive(Clone, Copy, Debug)]
-pub struct Group {
-    first: u32,
-    stride: u32,
-    /// The number of members. It is 0 where there is nothing to wait for.
-    pub count: u32,
-    /// This member's position.
-    pub own: u32,
-}
-
-impl Group {
-    /// The index in the team of the member at `position`.
-    #[inline(always)]
-    pub fn member(self, position: u32) -> u32 {
-        self.first + self.stride * position
-    }
-
-    /// The position of other member number `other`. Members start at different peers, so that they
-    /// spread out.
-    #[inline(always)]
-    pub(super) fn other(self, other: u32) -> u32 {
-        let position = self.own + 1 + other;
-        if position < self.count { position } else { position - self.count }
     }
 }
 
@@ -286,7 +259,9 @@ impl Schedule {
         let (to, from) = (to.clip(start, limit), from.clip(start, limit));
 
         let padded = round_up(len, grain).max(grain);
-        let is_small = (padded <= team.small_limit()) & (padded * size <= team.small_limit());
+        // A small all-gather saves a round trip, and for that copies its whole result twice.
+        let most = team.small_limit() / if kind == Kind::AllGather { 4 } else { 1 };
+        let is_small = (padded <= most) & (padded * size <= most);
         let stages = Self::stages(team, kind, is_small);
         let mut this = Self {
             kind,

@@ -7,11 +7,12 @@ use super::{Channel, Team};
 use crate::scope::Crew;
 use crate::{Nic, Peer, Rank, Result, Signal, Sym, View};
 
-/// The notes of a channel: the number of the last step of the last call, the chunks so far, and
-/// then each member's ticket.
+/// The notes of a channel: the number of the last step of the last call, the chunks so far, the
+/// all-reduces so far of a value of one word and of two, and then each member's ticket.
 const STEPS: u64 = 0;
 const CHUNKS: u64 = 1;
-pub(super) const TICKETS: u64 = 2;
+pub(super) const VALUE_CALLS: u64 = 2;
+pub(super) const TICKETS: u64 = 4;
 
 impl<'k, N: Nic> Channel<'k, N> {
     #[inline(always)]
@@ -23,7 +24,7 @@ impl<'k, N: Nic> Channel<'k, N> {
     }
 
     #[inline(always)]
-    fn peer(&self, member: u32) -> Peer<'k, N> {
+    pub(super) fn peer(&self, member: u32) -> Peer<'k, N> {
         self.net.nearest_peer(self.rank_of(member), self.number % self.net.qps().max(1))
     }
 
@@ -69,7 +70,7 @@ impl<'k, N: Nic> Channel<'k, N> {
         }
         let (mut step, mut result) = (Step::default(), Ok(()));
         loop {
-            if call.uniform(call.schedule().senders(step).count) > 0 {
+            if scope.uniform(call.schedule().senders(step).count) > 0 {
                 if result.is_ok() {
                     result = call.wait(step);
                 }
@@ -82,7 +83,7 @@ impl<'k, N: Nic> Channel<'k, N> {
                 notes.set(STEPS, call.earlier_steps() + step.number());
                 notes.set(CHUNKS, call.schedule().chunks_after(step).into());
             }
-            if call.uniform(call.schedule().reductions(step)) > 0 {
+            if scope.uniform(call.schedule().reductions(step)) > 0 {
                 call.reduce(step, operation);
                 // The whole result comes before the copies of it.
                 scope.sync(net);
@@ -94,10 +95,10 @@ impl<'k, N: Nic> Channel<'k, N> {
                 result = call.post(step, &transfer);
             }
             let next = call.schedule().after(step);
-            if call.uniform(next.is_some().into()) == 0 {
+            if scope.uniform(next.is_some().into()) == 0 {
                 break;
             }
-            step = next.unwrap_or(step).map(|number| call.uniform(number));
+            step = next.unwrap_or(step).map(|number| scope.uniform(number));
         }
         if call.schedule().sends_from_arrays() & result.is_ok() {
             result = call.wait_for_completions();

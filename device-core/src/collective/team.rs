@@ -28,6 +28,33 @@ pub struct Team {
     pub(super) reduces_early: u8,
 }
 
+/// The members `first + stride * position`, for positions below `count`.
+#[derive(Clone, Copy, Debug)]
+pub struct Group {
+    pub(super) first: u32,
+    pub(super) stride: u32,
+    /// The number of members. It is 0 where there is nothing to wait for.
+    pub count: u32,
+    /// This member's position.
+    pub own: u32,
+}
+
+impl Group {
+    /// The index in the team of the member at `position`.
+    #[inline(always)]
+    pub fn member(self, position: u32) -> u32 {
+        self.first + self.stride * position
+    }
+
+    /// The position of other member number `other`. Members start at different peers, so that they
+    /// spread out.
+    #[inline(always)]
+    pub(super) fn other(self, other: u32) -> u32 {
+        let position = self.own + 1 + other;
+        if position < self.count { position } else { position - self.count }
+    }
+}
+
 /// The bytes of `count` words, so that what follows starts on another cache line.
 #[inline(always)]
 const fn lines(count: u64) -> u64 {
@@ -75,16 +102,23 @@ impl Team {
         lines(self.size.into()) + u64::from(channel) * (self.boxes_offset() + boxes)
     }
 
-    /// Where a channel's notes start. The members' signals come before them.
+    /// Where a channel has the six words for the values of one `place` of the host and then of the rail.
+    /// The members' signals come before them.
+    #[inline(always)]
+    pub(super) fn value_offset(&self, place: u32) -> u64 {
+        8 * u64::from(self.size + 6 * place)
+    }
+
+    /// Where a channel's notes start.
     #[inline(always)]
     pub(super) fn notes_offset(&self) -> u64 {
-        lines(self.size.into())
+        lines(self.value_offset(self.size + 1) / 8)
     }
 
     /// Where a channel's first inbox starts. Its second inbox and its outbox follow.
     #[inline(always)]
     pub(super) fn boxes_offset(&self) -> u64 {
-        self.notes_offset() + lines(2 + 3 * u64::from(self.size))
+        self.notes_offset() + lines(4 + 3 * u64::from(self.size))
     }
 
     /// The bytes of a slot of the first inbox.
@@ -105,6 +139,17 @@ impl Team {
     pub(super) fn small_slot(&self) -> u64 {
         let share = if self.host_size > 1 { self.slot() >> self.host_size.ilog2() } else { 0 };
         share.max(self.small_limit())
+    }
+
+    /// This member's host, or else its rail.
+    #[inline(always)]
+    pub(super) fn group(&self, is_host: bool) -> Group {
+        let size = u32::from(self.host_size).max(1);
+        let (host, local) = (self.index / size, self.index % size);
+        match is_host {
+            true => Group { first: self.index - local, stride: 1, count: size, own: local },
+            false => Group { first: local, stride: size, count: self.size / size, own: host },
+        }
     }
 
     /// The number of members.

@@ -58,7 +58,7 @@ impl<N: Nic> Net<'_, N> {
         let (qps, mut phase, mut result) = (self.qps().max(1), Phase::Post, Ok(()));
         loop {
             let mut has_posted = false;
-            for number in scope.across_waves(self, self.ranks() * qps) {
+            for number in scope.across_waves(&self.here(), self.ranks() * qps) {
                 let qp = self.nearest_peer(Rank(number / qps), number % qps).qp();
                 if qp.needs_quiet() {
                     result = result.and(qp.quiet_phase::<false>(phase));

@@ -15,7 +15,7 @@ impl<'k, N: Nic> Peer<'k, N> {
         }
         // Any thread may have stored the source, and any may use either array next.
         self.scope.sync(&self.net);
-        to.copy_from(&self.net, self.scope, from)?;
+        to.copy_from(&self.net.here(), self.scope, from)?;
         self.scope.sync(&self.net);
         Ok(())
     }
@@ -192,7 +192,7 @@ fn check_value(bytes: Sym<u8>) -> Result<()> {
 /// The value of up to 16 bytes that the low bytes of `bits` hold.
 #[allow(unsafe_code)]
 #[inline(always)]
-pub(super) fn from_bits<T: Pod>(bits: u128) -> T {
+pub(crate) fn from_bits<T: Pod>(bits: u128) -> T {
     const { assert!(size_of::<T>() <= 16) };
     // SAFETY: there are enough bytes, and any are a `T`.
     unsafe { core::mem::transmute_copy(&bits) }
@@ -208,7 +208,7 @@ fn write_back() {
 /// Unlike bytemuck's, this has no check that would keep the value in a GPU's scratch memory.
 #[allow(unsafe_code)]
 #[inline(always)]
-fn bytes_of<T: Pod>(value: &T) -> &[u8] {
+pub(crate) fn bytes_of<T: Pod>(value: &T) -> &[u8] {
     // SAFETY: every byte of a `Pod` is initialised.
     unsafe { core::slice::from_raw_parts((&raw const *value).cast(), size_of::<T>()) }
 }

@@ -50,8 +50,8 @@ fn exchange<N: Nic>(net: &Net<N>, args: &Args, iteration: u32) -> Result<()> {
     neighbour(1)?.by(Scope::Block).put_nbi(row(0)?, row(args.rows)?)?;
     net.quiet(Scope::Block)?;
     // No rank has the result before all have come here, so every halo is then in place.
-    let residual = args.residuals.at(iteration.into())?;
-    net.channel(args.team)?.all_reduce(residual, residual, f32::max)
+    let residual = net.view(args.residuals.at(iteration.into())?)?;
+    residual.store(0, net.channel(args.team)?.all_reduce_value(residual.load(0)?, f32::max)?)
 }
 
 /// The whole solver is one launch, with a thread for each point.

@@ -54,3 +54,24 @@ fn collective<N: Nic>(net: Net<'_, N>, args: Args) -> Result<()> {
     Ok(())
 }
 kernel!(pub Collective = collective(Args));
+
+/// It uses both halves of its operands, and neither commutes nor associates.
+#[inline(always)]
+pub fn mix(a: u64, b: u64) -> u64 {
+    a.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ b.rotate_left(7)
+}
+
+/// Each call's value depends on the last one's result. Every thread stores its own two results in
+/// `received`.
+#[inline(always)]
+fn values<N: Nic>(net: Net<'_, N>, args: Args) -> Result<()> {
+    let (channel, rank) = (net.channel(args.team)?, net.rank().0);
+    let (mut narrow, mut wide) = (0.0, 0);
+    for _ in 0..args.calls {
+        narrow = channel.all_reduce_value(narrow + rank as f32, blend)?;
+        wide = channel.all_reduce_value(wide ^ u64::from(rank + 1), mix)?;
+    }
+    let thread = net.block() * net.threads() + net.thread();
+    net.view(args.received.cast())?.store(thread.into(), [narrow.to_bits().into(), wide])
+}
+kernel!(pub Values = values(Args));

@@ -5,3 +5,4 @@
 pub mod collective;
 pub mod launches;
 pub mod script;
+pub mod words;

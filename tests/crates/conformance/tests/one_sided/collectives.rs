@@ -3,13 +3,14 @@
 use crate::setups::{Setup, in_every_setup};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
-use wavebell::{Error, Fabric, Rank, Result};
+use wavebell::{Error, Fabric, Rank, Reduce, Result};
 use wavebell_core::{ErrorKind, Refusal, Team};
 use wavebell_one_sided_kernel::collective::*;
 
 in_every_setup!(
     each_collective_gives_what_one_process_would,
-    all_reduce_repeats_in_place_without_the_host
+    all_reduce_repeats_in_place_without_the_host,
+    values_are_reduced_within_each_host_and_then_over_the_hosts,
 );
 
 /// The array of a member's block.
@@ -141,6 +142,51 @@ fn all_reduce_repeats_in_place_without_the_host(setup: &Setup) {
     });
 }
 
+fn by_host<T: Copy>(team: Team, term: impl Fn(u32) -> T, operation: fn(T, T) -> T) -> T {
+    let terms: Vec<T> = (0..team.size()).map(term).collect();
+    let of_host = |host: &[T]| host.iter().copied().reduce(operation);
+    terms.chunks(team.host_size() as usize).filter_map(of_host).reduce(operation).unwrap()
+}
+
+/// A barrier between the launches shows that the channel's other calls are not disturbed.
+fn values_are_reduced_within_each_host_and_then_over_the_hosts(setup: &Setup) {
+    setup.run(6, |fabric| {
+        let (team, threads) = (team_of_all(fabric, setup.blocks)?, setup.blocks * setup.threads);
+        let results = fabric.heap().alloc::<u64>(2 * u64::from(threads))?;
+        for calls in [1, 6] {
+            let args = Args { received: results.sym(), calls, ..bare(team, BARRIER) };
+            fabric.launch(Values, setup.shape(), args)?;
+            fabric.launch(Collective, setup.shape(), bare(team, BARRIER))?;
+            let (mut narrow, mut wide) = (0.0, 0);
+            for _ in 0..calls {
+                narrow = by_host(team, |rank| narrow + rank as f32, blend);
+                wide = by_host(team, |rank| wide ^ u64::from(rank + 1), mix);
+            }
+            assert_eq!(results.to_vec()?, [narrow.to_bits().into(), wide].repeat(threads as usize));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_split_gives_each_rank_the_team_that_it_names() {
+    let setup = Setup::plain();
+    setup.run(5, |fabric| {
+        let members: Vec<Rank> = (fabric.rank().0 % 2..5).step_by(2).map(Rank).collect();
+        let team = fabric.heap().split(&members, 1, Reduce::Ordered)?.handle();
+        assert_eq!(
+            (team.size() as usize, team.index()),
+            (members.len(), Some(fabric.rank().0 / 2))
+        );
+        let array = fabric.heap().alloc(3)?;
+        array.write(0, &data(team.index().unwrap().into(), 0, 3))?;
+        let args = Args { to: array.sym(), from: array.sym(), ..bare(team, ALL_REDUCE) };
+        fabric.launch(Collective, setup.shape(), args)?;
+        assert_eq!(array.to_vec()?, folded(team.size().into(), 0, 3));
+        Ok(())
+    });
+}
+
 #[test]
 fn nobody_leaves_a_barrier_before_the_last_has_come() {
     for setup in crate::setups::on_cpu() {
@@ -160,13 +206,16 @@ fn nobody_leaves_a_barrier_before_the_last_has_come() {
 
 #[test]
 fn a_member_that_stays_away_is_named() {
-    for peer_memory in [false, true] {
+    for (peer_memory, is_value) in [(false, false), (true, false), (false, true), (true, true)] {
         let mut setup = Setup::plain();
         (setup.config.timeout, setup.config.peer_memory) = (Duration::from_millis(50), peer_memory);
         setup.run(2, |fabric| {
             let team = team_of_all(fabric, 1)?;
             if fabric.rank() == Rank(0) {
-                let launched = fabric.launch(Collective, setup.shape(), bare(team, BARRIER));
+                let launched = match is_value {
+                    true => fabric.launch(Values, setup.shape(), bare(team, BARRIER)),
+                    false => fabric.launch(Collective, setup.shape(), bare(team, BARRIER)),
+                };
                 assert_eq!(launched.unwrap_err().echo_of(), Some(Rank(1)));
             }
             Ok(())

@@ -14,3 +14,4 @@ mod schedules;
 mod setups;
 mod stream;
 mod transfers;
+mod words;
