@@ -6,10 +6,11 @@
 #include "wavebell/shmem.hpp"
 
 #ifdef __HIP_PLATFORM_AMD__
-#include "wavebell/cuda-on-hip/cuda_runtime.h"
+#include "wavebell/cuda-on-hip/cuda.h"
 struct __hip_bfloat16;
 #define NVSHMEM_BFLOAT16 __hip_bfloat16
 #else
+#include <cuda.h>
 struct __nv_bfloat16;
 #define NVSHMEM_BFLOAT16 __nv_bfloat16
 #endif

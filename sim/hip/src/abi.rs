@@ -10,6 +10,8 @@ pub type hipFunction_attribute = c_int;
 pub type hipStreamCaptureMode = c_int;
 pub type hipStreamCaptureStatus = c_int;
 pub type hipMemcpyKind = c_int;
+pub type hipMemAllocationGranularity_flags = c_int;
+pub type hipMemGenericAllocationHandle_t = *mut c_void;
 pub type hipEvent_t = *mut c_void;
 pub type hipDeviceptr_t = *mut c_void;
 pub type hipStream_t = *mut c_void;
@@ -72,6 +74,9 @@ pub const hipMemAttachHost: c_uint = 2;
 pub const hipEventBlockingSync: c_uint = 1;
 pub const hipEventDisableTiming: c_uint = 2;
 pub const hipIpcMemLazyEnablePeerAccess: c_uint = 1;
+pub const hipMemAllocationTypePinned: c_int = 1;
+pub const hipMemLocationTypeDevice: c_int = 1;
+pub const hipMemAccessFlagsProtReadWrite: c_int = 3;
 pub const HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL: hipPointer_attribute = 9;
 
 #[derive(Clone, Copy)]
@@ -85,6 +90,26 @@ pub struct dim3 {
 #[repr(C)]
 pub struct hipIpcMemHandle_t {
     pub reserved: [u8; 64],
+}
+
+#[repr(C)]
+pub struct hipMemLocation {
+    pub r#type: c_int,
+    pub id: c_int,
+}
+
+#[repr(C, align(8))]
+pub struct hipMemAllocationProp {
+    pub r#type: c_int,
+    pub requestedHandleType: c_int,
+    pub location: hipMemLocation,
+    pub _after_location: [u8; 16],
+}
+
+#[repr(C)]
+pub struct hipMemAccessDesc {
+    pub location: hipMemLocation,
+    pub flags: c_int,
 }
 
 /// The fields that the stand-in fills. Those between them read as zero.

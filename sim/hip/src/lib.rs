@@ -16,6 +16,7 @@ mod print;
 mod program;
 mod status;
 mod stream;
+mod virtual_memory;
 
 pub use copy::*;
 pub use device::*;
@@ -25,11 +26,12 @@ pub use module::*;
 pub use program::*;
 pub use status::*;
 pub use stream::*;
+pub use virtual_memory::*;
 
 wavebell_sim::symbols! {
     hipInit hipGetDeviceCount hipGetDevice hipSetDevice hipGetDevicePropertiesR0600
     hipDeviceGetAttribute hipDeviceGetName hipDeviceEnablePeerAccess
-    hipGetLastError hipPeekAtLastError hipGetErrorString hipDeviceSynchronize
+    hipGetLastError hipPeekAtLastError hipGetErrorString hipDrvGetErrorString hipDeviceSynchronize
     hipMallocManaged hipHostMalloc hipHostFree hipMemcpy hipMemcpyAsync
     hipMemset hipMemsetAsync hipMemsetD32 hipMemsetD32Async
     hipEventCreate hipEventCreateWithFlags hipEventDestroy hipEventRecord hipEventQuery
@@ -37,6 +39,8 @@ wavebell_sim::symbols! {
     hipLaunchKernel hipLaunchCooperativeKernel hipOccupancyMaxActiveBlocksPerMultiprocessor
     hipGetSymbolAddress hipMemcpyToSymbol hipMemcpyFromSymbol
     hipMalloc hipExtMallocWithFlags hipFree hipMemGetAddressRange hipPointerGetAttribute
+    hipMemGetAllocationGranularity hipMemCreate hipMemRelease hipMemRetainAllocationHandle
+    hipMemAddressReserve hipMemAddressFree hipMemMap hipMemSetAccess hipMemUnmap
     hipHostRegister hipHostGetDevicePointer hipHostUnregister
     hipMemcpyHtoDAsync hipMemcpyDtoHAsync hipMemcpyDtoDAsync
     hipIpcGetMemHandle hipIpcOpenMemHandle hipIpcCloseMemHandle hsa_amd_portable_export_dmabuf

@@ -9,11 +9,11 @@ use wavebell_sim::MemoryKind;
 use wavebell_sim::runtime::ffi::{Interface, Out};
 use wavebell_sim::runtime::{Cause, End, Result, check_flags, fail, require};
 
-fn to_pointer(address: u64) -> hipDeviceptr_t {
+pub(crate) fn to_pointer(address: u64) -> hipDeviceptr_t {
     std::ptr::without_provenance_mut(address as usize)
 }
 
-fn address(pointer: *const c_void) -> u64 {
+pub(crate) fn address(pointer: *const c_void) -> u64 {
     pointer.addr() as u64
 }
 

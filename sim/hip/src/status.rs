@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::ffi::c_char;
 use std::sync::OnceLock;
 use wavebell_gfx942::Gfx942;
-use wavebell_sim::runtime::ffi::{Interface, status_text};
+use wavebell_sim::runtime::ffi::{Interface, Out, status_text};
 use wavebell_sim::runtime::{Cause, Failure, Result, Rules};
 
 pub(crate) type Runtime = wavebell_sim::runtime::Runtime<Gfx942>;
@@ -89,4 +89,10 @@ pub extern "C" fn hipPeekAtLastError() -> hipError_t {
 #[cfg_attr(exported, unsafe(no_mangle))]
 pub extern "C" fn hipGetErrorString(error: hipError_t) -> *const c_char {
     status_text(error).as_ptr()
+}
+
+/// [`hipGetErrorString`], as CUDA's driver has it.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hipDrvGetErrorString(error: hipError_t, text: Out<*const c_char>) -> hipError_t {
+    Hip::answer("hipDrvGetErrorString", text, |_| Ok(hipGetErrorString(error)))
 }

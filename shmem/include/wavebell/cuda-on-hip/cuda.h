@@ -1,4 +1,31 @@
-// Programs often include this header and use only the runtime. The driver's own calls are missing.
+// Of CUDA's driver there are only the calls for virtual memory. Most programs that include this header
+// use only the runtime.
 #pragma once
 
 #include "cuda_runtime.h"
+
+#define CUDA_ERROR_INVALID_VALUE hipErrorInvalidValue
+#define CUDA_SUCCESS hipSuccess
+#define CU_MEM_ACCESS_FLAGS_PROT_READWRITE hipMemAccessFlagsProtReadWrite
+#define CU_MEM_ALLOCATION_TYPE_PINNED hipMemAllocationTypePinned
+#define CU_MEM_ALLOC_GRANULARITY_MINIMUM hipMemAllocationGranularityMinimum
+#define CU_MEM_ALLOC_GRANULARITY_RECOMMENDED hipMemAllocationGranularityRecommended
+#define CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR hipMemHandleTypePosixFileDescriptor
+#define CU_MEM_LOCATION_TYPE_DEVICE hipMemLocationTypeDevice
+#define CUdeviceptr hipDeviceptr_t
+#define CUmemAccessDesc hipMemAccessDesc
+#define CUmemAllocationHandleType hipMemAllocationHandleType
+#define CUmemAllocationProp hipMemAllocationProp
+#define CUmemGenericAllocationHandle hipMemGenericAllocationHandle_t
+#define CUresult hipError_t
+#define cuGetErrorString hipDrvGetErrorString
+#define cuMemAddressFree hipMemAddressFree
+#define cuMemAddressReserve hipMemAddressReserve
+#define cuMemCreate hipMemCreate
+#define cuMemGetAllocationGranularity hipMemGetAllocationGranularity
+#define cuMemMap hipMemMap
+#define cuMemRelease hipMemRelease
+#define cuMemRetainAllocationHandle hipMemRetainAllocationHandle
+#define cuMemSetAccess hipMemSetAccess
+#define cuMemUnmap hipMemUnmap
+#define requestedHandleTypes requestedHandleType

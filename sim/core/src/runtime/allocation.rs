@@ -17,6 +17,8 @@ pub(super) struct Allocation {
     /// How often it has been opened through IPC, which is never for one of this process's own. An
     /// opened one holds a shared lock on the file.
     pub opens: u32,
+    /// Whether the program has mapped it at addresses that it has reserved.
+    pub is_mapping: bool,
     pub alias: Option<Alias>,
     file: File,
     _pages: MmapMut,
@@ -61,11 +63,11 @@ pub(super) fn memory_file() -> io::Result<File> {
 }
 
 impl Allocation {
-    /// `len` bytes of noise.
+    /// `len` bytes of noise, at a reserved `address` if there is one.
     pub fn new<M: Machine>(
         gpu: &mut Gpu<M>,
         kind: MemoryKind,
-        len: usize,
+        (len, address): (usize, Option<u64>),
         seed: u64,
     ) -> io::Result<Self> {
         let file = memory_file()?;
@@ -76,7 +78,7 @@ impl Allocation {
             inode: file.metadata()?.ino(),
             uncached: kind == MemoryKind::Uncached,
         };
-        Self::map(gpu, kind, file, name, Some(seed))
+        Self::map(gpu, kind, file, name, Some(seed), address)
     }
 
     pub fn open<M: Machine>(gpu: &mut Gpu<M>, name: Name) -> io::Result<Self> {
@@ -86,7 +88,7 @@ impl Allocation {
         }
         let file = File::options().read(true).write(true).open(path)?;
         file.lock_shared()?;
-        Self::map(gpu, name.kind_on_peer(), file, name, None)
+        Self::map(gpu, name.kind_on_peer(), file, name, None, None)
     }
 
     /// `noise` is the seed for new memory.
@@ -96,6 +98,7 @@ impl Allocation {
         file: File,
         name: Name,
         noise: Option<u64>,
+        address: Option<u64>,
     ) -> io::Result<Self> {
         // SAFETY: the pages are only borrowed while nobody else knows of the file.
         let mut pages = unsafe { MmapMut::map_mut(&file) }?;
@@ -103,8 +106,20 @@ impl Allocation {
             fastrand::Rng::with_seed(seed).fill(&mut pages);
         }
         // SAFETY: they stay mapped until the buffer has been freed.
-        let buffer = unsafe { gpu.map_as(kind, pages.as_mut_ptr(), pages.len()) };
-        Ok(Self { buffer, name, opens: noise.is_none().into(), alias: None, file, _pages: pages })
+        let buffer = unsafe {
+            match address {
+                Some(address) => Buffer::borrowed(address, pages.as_mut_ptr(), pages.len()),
+                None => gpu.map_as(kind, pages.as_mut_ptr(), pages.len()),
+            }
+        };
+        gpu.map_peer(kind, &buffer);
+        let (opens, is_mapping) = (noise.is_none().into(), address.is_some());
+        Ok(Self { buffer, name, opens, is_mapping, alias: None, file, _pages: pages })
+    }
+
+    /// Whether it came from this process's call for ordinary memory.
+    pub fn is_plain(&self) -> bool {
+        self.opens == 0 && !self.is_mapping
     }
 
     /// Lets the kernels of another GPU of this process use it.

@@ -1,8 +1,9 @@
-//! The opaque handles of streams, events, modules, kernels and graphs.
+//! The opaque handles of streams, events, modules, kernels, graphs and mapped memory.
 
 use super::event::Event;
 use super::graph::Capture;
 use super::queue::{Command, StreamId};
+use super::virtual_memory::{Physical, Reservations};
 use super::{Cause, Ordinal, Result, fail};
 use crate::Module;
 use std::collections::{BTreeMap, HashMap};
@@ -93,6 +94,8 @@ pub(super) struct Objects<C> {
     pub kernels: Table<Kernel>,
     pub graphs: Table<Vec<Command<C>>>,
     pub executables: Table<Vec<Command<C>>>,
+    pub memories: Table<Physical>,
+    pub reservations: Reservations,
 }
 
 impl<C> Default for Objects<C> {
@@ -105,6 +108,8 @@ impl<C> Default for Objects<C> {
             kernels: Table::new("function"),
             graphs: Table::new("graph"),
             executables: Table::new("executable graph"),
+            memories: Table::new("memory"),
+            reservations: Reservations::default(),
         }
     }
 }
@@ -122,5 +127,6 @@ impl<C> Objects<C> {
         self.kernels.destroy_all_on(device);
         self.graphs.destroy_all_on(device);
         self.executables.destroy_all_on(device);
+        self.memories.destroy_all_on(device);
     }
 }

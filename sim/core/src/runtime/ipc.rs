@@ -17,8 +17,11 @@ impl<M: Machine> Runtime<M> {
     /// The IPC handle of the allocation that starts at `address`.
     pub fn ipc_handle(&self, address: u64) -> Result<[u8; 64]> {
         self.with_allocation(address, |_, it| {
-            let is_own_start = it.buffer.address() == address && it.opens == 0;
-            require(is_own_start, "no allocation of this process starts there")?;
+            let is_own_start = it.buffer.address() == address && it.is_plain();
+            require(
+                is_own_start,
+                "no allocation of this process that can have a handle starts there",
+            )?;
             Ok(it.name.to_bytes())
         })?
     }
@@ -48,7 +51,7 @@ impl<M: Machine> Runtime<M> {
             it.opens -= u32::from(stays_open);
             stays_open
         })?;
-        if stays_open { Ok(()) } else { self.release(address, true).map(drop) }
+        if stays_open { Ok(()) } else { self.release(address, |it| it.opens > 0).map(drop) }
     }
 
     /// Lets `user` use all that has been and will be allocated on `owner`.
@@ -62,7 +65,7 @@ impl<M: Machine> Runtime<M> {
             return fail(Cause::PeerAccessEnabled, "peer access is enabled already");
         }
         let state = self.device(owner).lock();
-        let own = state.allocations.iter().filter(|it| it.opens == 0);
+        let own = state.allocations.iter().filter(|it| it.is_plain());
         own.for_each(|it| it.show_to(&mut self.device(user).lock().gpu));
         peers.push((user, owner));
         Ok(())

@@ -29,6 +29,17 @@ impl<M: Machine> Runtime<M> {
     /// The address of new memory, full of noise. The host can dereference it if the [`Rules`](super::Rules)
     /// say so, or if it is of the kind that is registered, which then every device can use.
     pub fn allocate(&self, device: Ordinal, kind: MemoryKind, bytes: usize) -> Result<u64> {
+        self.allocate_at(device, kind, bytes, None)
+    }
+
+    /// The same, or the memory of a mapping at an `address` that has been reserved.
+    pub(super) fn allocate_at(
+        &self,
+        device: Ordinal,
+        kind: MemoryKind,
+        bytes: usize,
+        address: Option<u64>,
+    ) -> Result<u64> {
         self.refuse_during_capture(None)?;
         let (peers, on) = (self.peers.lock(), self.device(device));
         let mut state = on.lock();
@@ -38,14 +49,16 @@ impl<M: Machine> Runtime<M> {
             let reason = format!("the simulated GPU has 4 GiB, and no room for {bytes} bytes more");
             return fail(Cause::OutOfMemory, reason);
         }
-        let allocation = Allocation::new(&mut state.gpu, kind, bytes, on.config.seed ^ used);
+        let allocation =
+            Allocation::new(&mut state.gpu, kind, (bytes, address), on.config.seed ^ used);
         let mut allocation = allocation.or_else(|error| fail(Cause::OutOfMemory, error))?;
         let is_hosts = kind == MemoryKind::Registered;
         if is_hosts || self.rules.has_large_bar {
             allocation.alias = Alias::of(&allocation.buffer);
         }
-        let is_user =
-            |&user: &Ordinal| user != device && (is_hosts || peers.contains(&(user, device)));
+        let is_user = |&user: &Ordinal| {
+            user != device && address.is_none() && (is_hosts || peers.contains(&(user, device)))
+        };
         for user in self.ordinals().filter(is_user) {
             allocation.show_to(&mut self.device(user).lock().gpu);
         }
@@ -57,15 +70,18 @@ impl<M: Machine> Runtime<M> {
 
     /// Waits for its device's work, and frees the allocation that starts at `address`.
     pub fn free(&self, address: u64) -> Result {
-        let is_shared = self.release(address, false)?.is_open_elsewhere();
+        let is_shared = self.release(address, Allocation::is_plain)?.is_open_elsewhere();
         require(!is_shared, "another process still has the memory open")
     }
 
     /// Waits for its device's work, and takes away the allocation that starts at `address`.
-    pub(super) fn release(&self, address: u64, opened: bool) -> Result<Allocation> {
+    pub(super) fn release(
+        &self,
+        address: u64,
+        is_of_kind: fn(&Allocation) -> bool,
+    ) -> Result<Allocation> {
         self.refuse_during_capture(None)?;
-        let is_it =
-            |it: &mut Allocation| it.buffer.address() == address && (it.opens > 0) == opened;
+        let is_it = |it: &mut Allocation| it.buffer.address() == address && is_of_kind(it);
         let device = self.device(self.allocation(address)?.device);
         let Some(allocation) = device.lock_drained().allocations.extract_if(.., is_it).next()
         else {

@@ -18,6 +18,7 @@ mod module;
 mod queue;
 mod settings;
 mod stream;
+mod virtual_memory;
 
 pub use failure::{Cause, Failure, Result, check_flags, fail, require};
 pub use graph::{CaptureMode, CaptureStatus};
@@ -25,6 +26,7 @@ pub use handles::Handle;
 pub use memory::{AllocationInfo, DEVICE_BYTES};
 pub use queue::End;
 pub use settings::{Rules, Settings};
+pub use virtual_memory::GRANULARITY;
 
 use crate::{Clock, Config, Machine};
 use device::Device;

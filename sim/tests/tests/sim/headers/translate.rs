@@ -1,5 +1,6 @@
 //! Turns Rust declarations of HIP's or CUDA's interface into C++ assertions about the real ones.
 
+use syn::ext::IdentExt;
 use syn::parse::ParseStream;
 use syn::{
     Expr, ExprLit, FnArg, GenericArgument, Ident, ImplItem, Item, ItemStruct, Lit, Local,
@@ -162,13 +163,13 @@ impl Translation {
         }
         let name = &record.ident;
         let header = match name.to_string() {
-            name if name.contains("pcMemHandle") => "IpcHandle",
-            name if name == "dim3" => "dim3",
-            _ => "hipDeviceProp_tR0600",
+            name if name.contains("pcMemHandle") => "IpcHandle".into(),
+            name if name == "DeviceProperties" => "hipDeviceProp_tR0600".into(),
+            name => name,
         };
         self.declarations += &format!("struct alignas({alignment}) {name} {{\n");
         for field in &record.fields {
-            let ours = field.ident.as_ref().unwrap();
+            let ours = &field.ident.as_ref().unwrap().unraw();
             self.declarations += &format!("{} {ours};\n", cpp(&field.ty));
             if !["before", "after"].iter().any(|padding| ours.to_string().contains(padding)) {
                 let theirs = camel_case(ours);

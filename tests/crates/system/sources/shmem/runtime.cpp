@@ -16,6 +16,35 @@ __global__ void print(const char *text) {
     printf("%s|%-4d|%hhu|%lld|%#x|%6.2f|%c|%*d|%%|%.2s\n", text, -7, 257, -(1ll << 40), 255, 2.5, 'z', 3, 1, "cut");
 }
 
+void map_memory() {
+    hipMemAllocationProp properties = {};
+    properties.type = hipMemAllocationTypePinned;
+    properties.location.type = hipMemLocationTypeDevice;
+    hipMemAccessDesc access = {properties.location, hipMemAccessFlagsProtReadWrite};
+    hipMemGenericAllocationHandle_t handle, retained;
+    hipIpcMemHandle_t shared;
+    void *start;
+    size_t bytes;
+    OK(hipMemGetAllocationGranularity(&bytes, &properties, hipMemAllocationGranularityMinimum));
+    assert(hipMemCreate(&handle, bytes + 1, &properties, 0) == hipErrorInvalidValue);
+    OK(hipMemCreate(&handle, bytes, &properties, 0));
+    OK(hipMemAddressReserve(&start, bytes, 0, nullptr, 0));
+    OK(hipMemMap(start, bytes, 0, handle, 0));
+    assert(hipMemset(start, 0, 4) != hipSuccess);
+    OK(hipMemSetAccess(start, bytes, &access, 1));
+    OK(hipMemset(start, 0, 4));
+    count<<<1, 5>>>((int *)start, 1);
+    OK(hipDeviceSynchronize());
+    assert(*(int *)start == 5 && hipIpcGetMemHandle(&shared, start) != hipSuccess);
+    assert(hipFree(start) != hipSuccess && hipMemAddressFree(start, bytes) != hipSuccess);
+    OK(hipMemRetainAllocationHandle(&retained, start));
+    OK(hipMemUnmap(start, bytes));
+    OK(hipMemAddressFree(start, bytes));
+    OK(hipMemRelease(handle));
+    OK(hipMemRelease(retained));
+    assert(hipMemRelease(handle) != hipSuccess && hipMemset(start, 0, 4) != hipSuccess && hipGetLastError());
+}
+
 int main(int arguments, char **) {
     int *managed, *plain, two[] = {1, 2}, got = 0;
     char *text;
@@ -46,6 +75,7 @@ int main(int arguments, char **) {
     assert(got == 36 && *managed == 36 && milliseconds > 0);
     OK(hipMemcpyFromSymbol(&got, counter, sizeof got));
     assert(got == 49);
+    map_memory();
 
     OK(hipMemsetD32(plain, 0x01020304, 2));
     OK(hipMemset(plain, 0, 5));
