@@ -187,8 +187,8 @@ pub fn child(place: Option<(Rank, &[u8; UniqueId::LEN])>) -> Result<Command> {
     Ok(command)
 }
 
-/// MPICH's launcher kills all ranks as soon as one dies of a signal, so none could report why. So
-/// under it the rank runs as a child of this process, which then exits normally.
+/// An MPI's launcher kills all ranks as soon as one dies of a signal, so none could report why. So
+/// under one the rank runs as a child of this process, which then exits normally.
 fn run_as_child() -> Result<ExitCode> {
     let status = child(None)?.args(this_command()?.1).status();
     let status =
@@ -287,7 +287,8 @@ pub fn run(program: &dyn Program) -> Result<ExitCode> {
         let _ = set_parent_process_death_signal(Some(Signal::KILL));
     }
     if Job::launched() {
-        if (is_set("PMI_FD") || is_set("PMI_PORT")) && !is_set(HAS_PARENT) && !is_set(IS_CHILD) {
+        let is_mpi = ["PMI_FD", "PMI_PORT", "OMPI_COMM_WORLD_RANK"].into_iter().any(is_set);
+        if is_mpi && !is_set(HAS_PARENT) && !is_set(IS_CHILD) {
             return run_as_child();
         }
         return as_rank(program);
