@@ -40,16 +40,34 @@ fn hip_headers() -> Option<PathBuf> {
 }
 
 impl Flags {
+    /// The flags for a command line.
     pub fn new(target: &Target, prefix: &Path) -> Self {
+        let mut flags = Self::common(target, prefix);
+        if target.platform == Platform::Nvidia {
+            let both = ["-rdc=true".into(), format!("-arch={}", target.arch).into()];
+            flags.compile.extend(both.clone());
+            flags.link.extend(both);
+            flags.link.push(joined("-Xlinker=-rpath=", prefix.join("lib")));
+        } else {
+            flags.link.push(joined("-Wl,-rpath,", prefix.join("lib")));
+        }
+        flags
+    }
+
+    /// CMake gives nvcc its own flags, and links a program with the host's compiler.
+    pub fn for_cmake(target: &Target, prefix: &Path) -> Self {
+        let mut flags = Self::common(target, prefix);
+        flags.link.push(joined("-Wl,-rpath,", prefix.join("lib")));
+        flags
+    }
+
+    fn common(target: &Target, prefix: &Path) -> Self {
         let Target { platform, arch, .. } = target;
         let at = |flag, path: &str| joined(flag, prefix.join(path));
         let mut compile = vec![at("-I", "include")];
         let mut link = vec![at("-L", "lib"), "-lwavebell_shmem".into()];
         if *platform == Platform::Nvidia {
-            let both = ["-rdc=true".into(), format!("-arch={arch}").into()];
-            compile.extend(both.clone());
-            link.extend([at("", "lib/libwavebell_shmem_device.a"), at("-Xlinker=-rpath=", "lib")]);
-            link.extend(both);
+            link.push(at("", "lib/libwavebell_shmem_device.a"));
             return Self { compile, link };
         }
         compile.extend([at("-I", "include/rocshmem"), at("-I", "include/wavebell/cuda-on-hip")]);
@@ -57,7 +75,6 @@ impl Flags {
         // The host's side is given the bitcode too, takes nothing of it, and would warn of its target.
         compile.extend(words("-Wno-linker-warnings -Xclang=-mlink-builtin-bitcode"));
         compile.extend([at("-Xclang=", &bitcode), format!("--offload-arch={arch}").into()]);
-        link.push(at("-Wl,-rpath,", "lib"));
         if *platform == Platform::SimAmd {
             compile.extend(words("-nogpuinc -nogpulib -D__HIP_PLATFORM_AMD__"));
             compile.extend(hip_headers().map(|folder| joined("-isystem", folder)));

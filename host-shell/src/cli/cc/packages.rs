@@ -1,9 +1,10 @@
 //! The files through which CMake and pkg-config find the flags.
 
 use super::flags::Flags;
-use super::{Platform, quoted};
+use super::{Platform, Target, quoted};
 use crate::cli::problem::Result;
 use std::ffi::OsString;
+use std::path::Path;
 
 /// A list for CMake, in which each flag is a bracket argument and so stays text.
 fn list(flags: &[OsString]) -> String {
@@ -24,10 +25,12 @@ fn alias(targets: &[&str]) -> String {
 }
 
 /// Each file's path in the prefix, and its text.
-pub fn files(platform: Platform, mut flags: Flags) -> Result<[(&'static str, String); 4]> {
-    if platform != Platform::Nvidia {
-        flags.compile.insert(0, "-xhip".into());
-    }
+pub fn files(target: &Target, prefix: &Path) -> Result<[(&'static str, String); 4]> {
+    let as_hip = |mut flags: Flags| {
+        flags.compile.splice(..0, (target.platform != Platform::Nvidia).then(|| "-xhip".into()));
+        flags
+    };
+    let flags = as_hip(Flags::new(target, prefix));
     let line = |flags: &[OsString]| quoted(flags.iter().map(AsRef::as_ref));
     let pkg_config = format!(
         "Name: wavebell-shmem\nDescription: rocSHMEM, MORI and NVSHMEM on wavebell\nVersion: {}\n\
@@ -36,15 +39,7 @@ pub fn files(platform: Platform, mut flags: Flags) -> Result<[(&'static str, Str
         line(&flags.compile)?,
         line(&flags.link)?,
     );
-    // CMake gives nvcc its own flags, and links a program with the host's compiler.
-    for flags in [&mut flags.compile, &mut flags.link] {
-        flags.retain(|flag| {
-            !["-rdc=", "-arch="].iter().any(|it| flag.to_string_lossy().starts_with(it))
-        });
-        for flag in flags {
-            *flag = flag.to_string_lossy().replace("-Xlinker=-rpath=", "-Wl,-rpath,").into();
-        }
-    }
+    let flags = as_hip(Flags::for_cmake(target, prefix));
     // CMake quotes options, but no flag among the libraries.
     let (options, libraries): (Vec<_>, Vec<_>) = flags.link.into_iter().partition(|flag| {
         flag.to_string_lossy().strip_prefix('-').is_some_and(|name| !name.starts_with('l'))

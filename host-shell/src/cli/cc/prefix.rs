@@ -1,6 +1,5 @@
 //! The folder with the headers and the libraries that programs are built with.
 
-use super::flags::Flags;
 use super::{Platform, Target, packages};
 use crate::cli::build::with_spinner;
 use crate::cli::problem::{Problem, Result, note};
@@ -92,7 +91,7 @@ pub fn prepare(target: &Target, chosen: Option<&Path>) -> Result<PathBuf> {
         None => shmem::in_cache(&format!("shmem-{stamp}"))?,
     };
     let (lib, _turn) = (prefix.join("lib"), shmem::take_turn(&prefix.join("lib"))?);
-    for (path, text) in packages::files(target.platform, Flags::new(target, &prefix))? {
+    for (path, text) in packages::files(target, &prefix)? {
         write(&prefix.join(path), text)?;
     }
     let (stamp, stamp_file) =
