@@ -8,6 +8,7 @@ mod counted;
 mod fold;
 pub(crate) mod schedule;
 mod sdma;
+pub(crate) mod stage;
 mod steps;
 mod team;
 mod value;

@@ -11,6 +11,7 @@
 //! that after it had used chunk `k - 4`. That is why four slots need no acknowledgement. Slots count
 //! on from call to call, and no member ends a call before all have begun it.
 
+use super::stage::{Stage, Step};
 use super::team::{Group, SLOTS, Team};
 use crate::layout::{Element, Op};
 use crate::{MAX_MESSAGE, Refusal, Result, Sym};
@@ -47,90 +48,6 @@ pub(super) enum Kind {
     AllToAll,
     ReduceScatter,
     AllReduce,
-}
-
-/// A stage, as four bits of a list. The top two say to which group it sends.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Stage(u32);
-
-impl Stage {
-    const NONE: Self = Self(0);
-    /// The last stage, where the data is in place.
-    const END: Self = Self(1);
-    /// The last stage, which reduces the inbox into `to`.
-    const REDUCE: Self = Self(2);
-    /// The last stage, which copies the inbox into `to`.
-    const UNPACK: Self = Self(3);
-
-    /// Only says that this member has begun the call.
-    const MEET_HOST: Self = Self(4);
-    /// Passes on all that the rail has sent in a small call.
-    const SHARE_HOST: Self = Self(5);
-    /// Sends each member of the host the parts that its rail owns.
-    const SCATTER_HOST: Self = Self(6);
-    /// Copies the finished parts of this rail into place.
-    const GATHER_HOST: Self = Self(7);
-
-    const MEET_RAIL: Self = Self(8);
-    /// Sends all of `from`, through the outbox so that no completion has to be waited for.
-    const SHARE_RAIL: Self = Self(9);
-    /// Reduces what the host has sent, and sends each part to its owner.
-    const SCATTER_RAIL: Self = Self(10);
-    /// Reduces this member's part if there is anything to reduce, and copies it into place.
-    const GATHER_RAIL: Self = Self(11);
-
-    const MEET_ALL: Self = Self(12);
-    /// Sends each part to its owner's inbox.
-    const SCATTER_ALL: Self = Self(13);
-    /// Sends each part straight into place.
-    const EXCHANGE_ALL: Self = Self(14);
-
-    #[inline(always)]
-    fn only_meets(self) -> bool {
-        self.0 & 3 == 0
-    }
-
-    /// This stage and then those of `rest`.
-    #[inline(always)]
-    fn then(self, rest: u32) -> u32 {
-        self.0 | rest << 4
-    }
-}
-
-/// One stage of one chunk.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Step {
-    stage: u32,
-    pub(super) chunk: u32,
-    /// The first stage that has a chunk left in this tick.
-    first_stage: u32,
-}
-
-impl Step {
-    /// What the numbers of two ticks' steps differ by.
-    const TICK: u64 = 8;
-
-    /// The step with `change` applied to each of its numbers.
-    #[inline(always)]
-    pub(super) fn map(self, change: impl Fn(u32) -> u32) -> Self {
-        Self {
-            stage: change(self.stage),
-            chunk: change(self.chunk),
-            first_stage: change(self.first_stage),
-        }
-    }
-
-    /// The value of its signals, counted from the start of the call. It grows from step to step.
-    #[inline(always)]
-    pub fn number(self) -> u64 {
-        (u64::from(self.chunk) + u64::from(self.stage)) * Self::TICK + u64::from(self.stage) + 1
-    }
-
-    /// The number of the step that it waits for, which is the stage before on the same chunk.
-    #[inline(always)]
-    pub fn awaited_number(self) -> u64 {
-        self.number().wrapping_sub(Self::TICK + 1)
-    }
 }
 
 /// Where to, and what.

@@ -2,7 +2,8 @@
 
 use super::call::Call;
 use super::fold::{Operation, Run};
-use super::schedule::{Schedule, Step, Transfer};
+use super::schedule::{Schedule, Transfer};
+use super::stage::Step;
 use super::{Channel, Team};
 use crate::scope::Crew;
 use crate::{Nic, Peer, Rank, Result, Signal, Sym, View};

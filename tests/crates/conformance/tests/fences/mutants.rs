@@ -27,7 +27,7 @@ const PARTS: &[(&str, &str, &str, Weakening)] = &[
 /// A name, and the instruction and the scope of the accesses whose scope is narrowed.
 const ACCESSES: &[(&str, &str, Scope)] = &[
     ("a device load's sc1", "global_load_dwordx2", Scope::Agent),
-    ("a device store's sc1", "global_store_dwordx2", Scope::Agent),
+    ("a device store's sc1", "global_store_dword", Scope::Agent),
     ("a system load's sc0", "global_load_dwordx2", Scope::System),
     ("a doorbell record's sc0", "global_store_dword", Scope::System),
     ("a doorbell register's sc0", "global_store_dwordx2", Scope::System),

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
 use wavebell_system_tests::nics::{suite_with_verbs, with_verbs};
-use wavebell_test_support::{full, noise, root, skip};
+use wavebell_test_support::{noise, root, skip};
 
 /// The conformance tests that share the first boot.
 const QUICK: &[&str] = &[
@@ -115,8 +115,6 @@ fn examples_and_one_sided(nics: &[&str], tests: &[&str]) -> Option<usize> {
 
 #[test]
 fn moe_halo_and_one_sided_calls_pass_through_the_proxy_in_each_format() {
-    if full() {
-        let passed = examples_and_one_sided(&["mlx5", "bnxt", "ionic"], ALL_ONE_SIDED);
-        assert!(passed.is_none_or(|passed| passed >= 25), "{passed:?}");
-    }
+    let passed = examples_and_one_sided(&["mlx5", "bnxt", "ionic"], ALL_ONE_SIDED);
+    assert!(passed.is_none_or(|passed| passed >= 25), "{passed:?}");
 }
