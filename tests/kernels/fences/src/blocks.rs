@@ -2,7 +2,7 @@
 
 use crate::{DATA, WIDE, content, require, scenario};
 use wavebell_core::moe::{Grouped, Tokens};
-use wavebell_core::{Error, Net, Nic, Result, Scope, Sym};
+use wavebell_core::{Error, Net, Nic, Rank, Result, Scope, Sym};
 
 /// `count` arrays as one, from number `first` on. They come after the threads' own words.
 #[inline(always)]
@@ -57,8 +57,20 @@ scenario! {
 }
 
 scenario! {
+    /// Two ranks store into each other's array, and only the all-reduce of a value says so.
+    Tally = tally(net, args, round) for Mlx5 {
+        let (other, item) = (net.peer(Rank(net.rank().0 ^ 1))?, opposite(&net));
+        let (channel, inbox) = (net.channel(args.team)?, array(round % 2));
+        dawdle(&net, round);
+        other.view(inbox)?.unwrap_or_default().store(item, content(item, round))?;
+        require(channel.all_reduce_value(net.rank().0 + 1, u32::wrapping_add)? == 3)?;
+        require(net.view(inbox)?.load(item)? == content(item, round))?;
+    }
+}
+
+scenario! {
     /// A rank is its own neighbour.
-    Neighbour = neighbour(net, args, round) for Mlx5 {
+    Neighbour = neighbour(net, args, round) for Bnxt {
         let (field, item) = (arrays(0, 4), opposite(&net));
         net.view(field)?.store(2 * item, content(item, round))?;
         net.sync_block();

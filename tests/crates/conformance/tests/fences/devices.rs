@@ -126,18 +126,11 @@ impl Port {
     fn execute(&mut self, work: Work) -> Result<(), FormatError> {
         let bytes = match work.inline {
             _ if work.len == 0 => return Ok(()),
-            // These atomics are signals, whose old values nobody reads.
-            _ if matches!(work.operation, Operation::Atomic(_)) => Vec::new(),
             Some(bytes) => bytes[..work.len as usize].into(),
             None => self.bus.read(work.local.address.0, work.len.into())?,
         };
         match work.operation {
             Operation::Write => self.bus.write(work.remote.address.0, &bytes),
-            Operation::Atomic(atomic) => {
-                let old = self.bus.read(work.remote.address.0, 8)?;
-                let new = atomic.apply(bytemuck::pod_read_unaligned(&old));
-                self.bus.write(work.remote.address.0, &new.to_ne_bytes())
-            }
             Operation::Send => {
                 self.receive.listen()?;
                 let receive = self.send.wire.parse_receive(&self.receive.take()?)?;

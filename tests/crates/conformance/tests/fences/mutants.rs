@@ -85,7 +85,15 @@ pub fn all() -> Vec<Mutant> {
     });
     // No kernel here is written for these, so nothing could be concluded from taking one out.
     let is_judged = |site: &Site| {
-        !["compute/", "moe/", "view_signal"].iter().any(|it| site.file.starts_with(it))
+        let others = [
+            "compute/",
+            "moe/",
+            "view_signal",
+            "layout/remote",
+            "diagnostics",
+            "shmem/together with_own_scratch",
+        ];
+        !others.iter().any(|it| site.name.starts_with(it))
     };
     sites::all().into_iter().filter(is_judged).map(whole).chain(parts).chain(accesses).collect()
 }

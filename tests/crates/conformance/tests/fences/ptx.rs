@@ -18,10 +18,8 @@ const NARROWED: &[(&str, &str, &str)] = &[
 /// The fences to whose removal it must object. A fence of PTX both acquires and releases, so a
 /// neighbour often does the work of another. loom and the gfx942 interpreter judge those.
 const OPPOSED: &[&str] = &[
-    "collective/mod round sync_block",
-    "collective/reduce fold sync_block",
     "halo receive sync_block",
-    "halo send sync_block",
+    "halo send_nbi sync_block",
     "queue/access write_doorbell order_doorbell",
     "queue/batch store release_to_nic",
     "queue/poll consume order_system",

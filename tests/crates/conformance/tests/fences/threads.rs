@@ -134,7 +134,8 @@ fn entry(kernel: Kernel) -> unsafe fn(&Parameters, Thread<'_>) {
     }
     among!(queues::Waits: Mlx5 Bnxt Ionic, queues::Polls: Mlx5, queues::Signals: Bnxt, queues::Messages: Mlx5);
     among!(queues::Owner: Mlx5, queues::Copies: Mlx5, peers::Mail: Mlx5, blocks::Agreement: Mlx5);
-    among!(peers::Unsignalled: Mlx5, blocks::Reduction: Mlx5, blocks::Neighbour: Mlx5, blocks::Experts: Mlx5);
+    among!(peers::Unsignalled: Mlx5, blocks::Reduction: Mlx5, blocks::Neighbour: Bnxt, blocks::Experts: Mlx5);
+    among!(blocks::Tally: Mlx5);
     panic!("there is no kernel {}", kernel.name)
 }
 

@@ -40,6 +40,9 @@ pub const UNOPPOSED: &[&str] = &[
     // to a peer's.
     "queue/publish release release_to_nic",
     "shmem/signal release_before_post release_to_nic",
+    // Nothing objects, since this NIC has read a face when its post returns. The release rule needs
+    // it: the first thread's wait for the NIC comes before any thread's change of the field.
+    "halo send sync_block",
     // Nothing objects, since the peers here share one GPU. The scope rule needs it: atomics in
     // another GPU's memory.
     "a system atomic's sc1",

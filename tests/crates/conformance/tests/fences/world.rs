@@ -69,7 +69,8 @@ pub const SCENARIOS: &[Scenario] = &[
     mapped("unsignalled", [2, 1], if cfg!(miri) { &[0, 2] } else { &[0, 1, 2] }),
     mapped("agreement", BLOCK, &[0, 1]),
     Scenario { ranks: 2, ..mapped("reduction", BLOCK, &[0]) },
-    queued("neighbour", Mlx5, BLOCK, &[0]),
+    Scenario { ranks: 2, ..mapped("tally", BLOCK, &[0]) },
+    queued("neighbour", Bnxt, BLOCK, &[0]),
     mapped("experts", [2, WIDE as u32], &[0]),
 ];
 
@@ -224,16 +225,17 @@ fn exchange() -> (Exchange, u64, Plan) {
     blueprint.in_memory(Sym::new(SHARED, 0, blueprint.bytes()))
 }
 
-/// From the first half of the field to its second half.
+/// Every other word, from the first half of the field to its second half. A contiguous face would not
+/// be packed.
 fn face() -> Chunk {
     let half = |start: u64| {
-        let words = Datatype::of(Element::U64).contiguous(2 * WIDE).unwrap();
+        let words = Datatype::of(Element::U64).vector(WIDE, 1, 2).unwrap();
         words.shifted(start as i64).unwrap().flatten().unwrap().regular().unwrap()
     };
     let mut face = Chunk {
         edge: half(0),
         ghost: half(16 * WIDE),
-        len: 16 * WIDE,
+        len: 8 * WIDE,
         pitch: 16 * WIDE,
         ..Chunk::zeroed()
     };
