@@ -151,7 +151,11 @@ impl<'k, N: Nic> Peer<'k, N> {
             || {
                 let landing = together::landing(&self.net)?.cast::<u8>().clip(0, from.len());
                 let arrived = match self.view(from)? {
-                    Some(from) => from,
+                    Some(from) => {
+                        // Whatever told the caller that the value is there comes before its load.
+                        arch::acquire_from_nic();
+                        from
+                    }
                     None => {
                         self.complete(Request::read(self.local(landing)?, self.remote(from)?))?;
                         self.net.view(landing)?

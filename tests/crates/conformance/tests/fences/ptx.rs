@@ -33,6 +33,7 @@ const OPPOSED: &[&str] = &[
     "shmem/signal apply release_to_nic",
     "shmem/together share sync_block",
     "shmem/transfer fetch acquire_from_nic",
+    "shmem/transfer get_bytes acquire_from_nic",
 ];
 
 fn build() -> String {

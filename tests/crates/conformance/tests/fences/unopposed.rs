@@ -43,6 +43,9 @@ pub const UNOPPOSED: &[&str] = &[
     // Nothing objects, since this NIC has read a face when its post returns. The release rule needs
     // it: the first thread's wait for the NIC comes before any thread's change of the field.
     "halo send sync_block",
+    // Nothing objects, since a load of system scope passes gfx942's caches. PTX's model needs it, and
+    // its interpreter does object.
+    "shmem/transfer get_bytes acquire_from_nic",
     // Nothing objects, since the peers here share one GPU. The scope rule needs it: atomics in
     // another GPU's memory.
     "a system atomic's sc1",
