@@ -143,15 +143,13 @@ impl<N: Nic> Net<'_, N> {
     /// on. Only the first error of a launch is kept.
     #[inline(always)]
     pub fn report(&self, error: Error) {
-        let is_first = self.status().compare_swap(0, error.to_bits()).in_lane() == 0;
-        if is_first & (self.launch.kernel != 0) {
-            // SAFETY: the launch has a kernel's number.
-            let word = |offset| unsafe { self.diagnostic(offset) };
-            word(offset_of!(Diagnostics, kernel))
-                .store(bytemuck::cast([self.launch.kernel, self.block()]));
-            word(offset_of!(Diagnostics, thread)).store(self.thread().into());
+        let (status, kernel) = (self.record.status, self.launch.kernel);
+        // SAFETY: a `Net` has the status memory of its launch.
+        if unsafe { keep_first(status, error, kernel, self.block(), self.thread()) } {
             #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64", loom)))]
             if error.index().is_some() {
+                // SAFETY: the launch has a kernel's number.
+                let word = |offset| unsafe { self.diagnostic(offset) };
                 let [place, len] = self.thread.0.scheduler.last_out_of_bounds();
                 word(offset_of!(Diagnostics, place)).store(place);
                 word(offset_of!(Diagnostics, len)).store(len);
@@ -205,6 +203,23 @@ impl<N: Nic> Net<'_, N> {
             line.bytes().set(at, byte);
         }
     }
+}
+
+/// Keeps `error` if it is the first of its launch. Returns whether it has kept its place too.
+///
+/// # Safety
+/// `status` is the address of the status word, which starts a [`Diagnostics`] unless `kernel` is 0.
+#[cfg_attr(target_arch = "nvptx64", cold, inline(never))]
+#[cfg_attr(not(target_arch = "nvptx64"), inline(always))]
+unsafe fn keep_first(status: u64, error: Error, kernel: u32, block: u32, thread: u32) -> bool {
+    // SAFETY: the caller guarantees the first word, and the others are used only with a kernel's number.
+    let word = |offset: usize| unsafe { DeviceWord::at(status + offset as u64) };
+    let has_place = (word(0).compare_swap(0, error.to_bits()).in_lane() == 0) & (kernel != 0);
+    if has_place {
+        word(offset_of!(Diagnostics, kernel)).store(bytemuck::cast([kernel, block]));
+        word(offset_of!(Diagnostics, thread)).store(thread.into());
+    }
+    has_place
 }
 
 /// The error for `index` in an array of `len` items. On the CPU the host also learns the caller's line.

@@ -1,7 +1,7 @@
 //! A kernel's view of its job: its rank, its place in the launch, and its queues and buffers.
 #![allow(unsafe_code)]
 
-use crate::arch::{self, DeviceWord, Thread};
+use crate::arch::{self, Thread};
 use crate::launch::LaunchRecord;
 use crate::memory::RegionRecord;
 use crate::{Error, ErrorKind, Memory, Nic, Qp, Rank, Refusal, Region, Result, Sym};
@@ -254,11 +254,5 @@ impl<'k, N: Nic> Net<'k, N> {
     #[inline(always)]
     pub(crate) fn has(&self, region: Region) -> bool {
         region.index() < self.record.regions
-    }
-
-    #[inline(always)]
-    pub(crate) fn status(&self) -> DeviceWord {
-        // SAFETY: the caller of `new` guarantees that the status word outlives `'k`.
-        unsafe { DeviceWord::at(self.record.status) }
     }
 }

@@ -115,10 +115,11 @@ fn prepare_first_mark<N: Nic>(queue: Queue<'_, N>, from: Position, to: Position,
 /// Marks the entries of `from..to` that lie beyond the word of `from`.
 #[inline(always)]
 fn mark_later_words<N: Nic>(queue: Queue<'_, N>, from: Position, to: Position) {
-    let mut later = marks::next_word(from);
-    while !later.reaches(to) {
-        queue.mark(later).fetch_xor(marks::bits(later, to));
-        later = later.plus(32);
+    let mut left = to.since(marks::next_word(from)) as i32;
+    while left > 0 {
+        let bits = u32::MAX >> (32 - left.min(32));
+        queue.mark(to.minus(left as u32)).fetch_xor(bits.into());
+        left -= 32;
     }
 }
 
