@@ -275,6 +275,17 @@ impl DeviceWord {
         Self(address)
     }
 
+    /// The word that lies `offset` bytes on, for an atomic by one lane. A C++ compiler for AMD GPUs
+    /// combines the atomics of a wave's lanes if it sees that they share their address, which here
+    /// would only add instructions and a wait. So the offset is hidden from it.
+    ///
+    /// # Safety
+    /// As for [`Self::at`].
+    #[inline(always)]
+    pub unsafe fn for_one_lane(address: u64, offset: u32) -> Self {
+        Self(address + u64::from(opaque(offset)))
+    }
+
     /// Starts a load, so that several can be under way at once.
     #[inline(always)]
     pub fn fetch(self) -> Old {

@@ -164,6 +164,14 @@ macro_rules! counters {
 impl<N: Nic> Queue<'_, N> {
     counters!(reserved, progress, rung, owner_hint, quiet_hint);
 
+    /// [`Self::reserved`], for the lane that reserves.
+    #[inline(always)]
+    pub fn reserving(self) -> DeviceWord {
+        let offset = offset(self.side) + offset_of!(QueueRecord, counters.reserved);
+        // SAFETY: the record is mapped, and that is the offset of one of its 64-bit fields.
+        unsafe { DeviceWord::for_one_lane(self.qp.address, offset as u32) }
+    }
+
     #[inline(always)]
     pub fn layout(self) -> Layout {
         self.layout
@@ -223,7 +231,7 @@ impl<N: Nic> Queue<'_, N> {
         let layout = self.layout();
         let offset = super::marks::offset(position, layout.ring.mark_offsets);
         // SAFETY: the offset is masked to the words of marks that a ring of this depth has.
-        unsafe { DeviceWord::at(layout.marks + u64::from(offset)) }
+        unsafe { DeviceWord::for_one_lane(layout.marks, offset) }
     }
 
     #[inline(always)]

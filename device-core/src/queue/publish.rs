@@ -31,8 +31,8 @@ impl Protocol for Shared {
         // never equals a new reservation, so it only costs the fast path. Stale progress only
         // understates the room.
         let start = match (group.leads(), N::NUMBERS_PACKETS) {
-            (true, true) => queue.reserved().fetch_add(amount.0).in_lane(),
-            (true, false) => queue.reserved().fetch_add_low(amount.position().0).in_lane(),
+            (true, true) => queue.reserving().fetch_add(amount.0).in_lane(),
+            (true, false) => queue.reserving().fetch_add_low(amount.position().0).in_lane(),
             (false, _) => 0,
         };
         let (owner_hint, progress) =
