@@ -68,7 +68,8 @@ impl<'k> Lanes<'k> {
                     let shared = first.broadcast(key);
                     let same = self.group(key == shared);
                     if takes_part & same.is_member() {
-                        work(Group { lanes: Self { active: same.mask, ..self }, mask: same.mask, ..first }, shared);
+                        let lanes = Self { active: same.mask, ..self };
+                        work(Group { lanes, mask: same.mask, ..first }, shared);
                     }
                     same.sync();
                     pending = pending.without(same);

@@ -289,8 +289,8 @@ impl Schedule {
         let (me, (host, local)) = (self.team.index, self.place);
         let group = match stage.0 >> 2 {
             0 => Group { first: me, stride: 1, count: 1, own: 0 },
-            1 => Group { first: me - local, stride: 1, count: self.host_size(), own: local },
-            2 => Group { first: local, stride: self.host_size(), count: self.hosts, own: host },
+            1 => Group::host(me, local, self.host_size()),
+            2 => Group::rail((host, local), self.host_size(), self.hosts),
             _ => Group { first: 0, stride: 1, count: self.team.size, own: me },
         };
         let is_idle = (stage == Stage::NONE) | stage.only_meets() & (step.chunk > 0);

@@ -40,6 +40,18 @@ pub struct Group {
 }
 
 impl Group {
+    /// The host of `size` members on which member `me` has the number `local`.
+    #[inline(always)]
+    pub(super) fn host(me: u32, local: u32, size: u32) -> Self {
+        Self { first: me - local, stride: 1, count: size, own: local }
+    }
+
+    /// The rail of the member at `(host, local)`, on `hosts` hosts of `size` members.
+    #[inline(always)]
+    pub(super) fn rail((host, local): (u32, u32), size: u32, hosts: u32) -> Self {
+        Self { first: local, stride: size, count: hosts, own: host }
+    }
+
     /// The index in the team of the member at `position`.
     #[inline(always)]
     pub fn member(self, position: u32) -> u32 {
@@ -147,8 +159,8 @@ impl Team {
         let size = u32::from(self.host_size).max(1);
         let (host, local) = (self.index / size, self.index % size);
         match is_host {
-            true => Group { first: self.index - local, stride: 1, count: size, own: local },
-            false => Group { first: local, stride: size, count: self.size / size, own: host },
+            true => Group::host(self.index, local, size),
+            false => Group::rail((host, local), size, self.size / size),
         }
     }
 

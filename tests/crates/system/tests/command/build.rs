@@ -3,7 +3,7 @@
 use crate::command;
 use std::fs;
 use std::process::Command;
-use wavebell_test_support::{code, fail, skip, succeed};
+use wavebell_test_support::{code, fail, root, skip, succeed};
 
 #[test]
 fn the_ptx_passes_ptxas_and_has_no_trap() {
@@ -31,6 +31,16 @@ fn the_ptx_passes_ptxas_and_has_no_trap() {
 fn a_code_object_has_version_5() {
     let object = fs::read(code("gfx942").join("gfx942.hsaco")).unwrap();
     assert_eq!(wavebell_gfx942::CodeObject::parse(&object).unwrap().version(), 5);
+}
+
+#[test]
+fn the_jacobi_solver_takes_at_most_64_registers_and_no_scratch_memory() {
+    let (folder, mut build) = (tempfile::tempdir().unwrap(), command("build --arch gfx942 --out"));
+    build.arg(folder.path()).arg("--manifest-path").arg(root().join("examples/jacobi/Cargo.toml"));
+    let notes = String::from_utf8(succeed(&mut build).stderr).unwrap();
+    let registers = notes.split_once("jacobi takes ").and_then(|(_, rest)| rest.split(' ').next());
+    assert!(registers.is_some_and(|it| it.parse::<u32>().unwrap() <= 64), "{notes}");
+    assert!(!notes.contains("warning"), "{notes}");
 }
 
 #[test]
