@@ -124,7 +124,7 @@ pub unsafe extern "C" fn hipMemSetAccess(
 ) -> hipError_t {
     Hip::call("hipMemSetAccess", |runtime| {
         // SAFETY: HIP's caller passes null or `count` descriptions.
-        let access = (count == 1).then(|| unsafe { access.as_ref() }).flatten();
+        let access = if count == 1 { unsafe { access.as_ref() } } else { None };
         match access.filter(|it| it.flags == hipMemAccessFlagsProtReadWrite) {
             Some(it) => {
                 runtime.allow_access(range(pointer, bytes), device_of(runtime, &it.location)?)

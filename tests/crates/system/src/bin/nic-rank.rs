@@ -144,8 +144,12 @@ fn connect(config: &Config) {
     match Context::connect(Job::join(&Options::default()).unwrap(), &Gpu::cpu(), config) {
         Ok(context) => println!("{}", context.transport()),
         Err(error) => {
-            let (all, source) = (format!("{error:?}"), std::error::Error::source(&error));
-            println!("{} from {}", all.split(' ').next().unwrap(), source.expect(&all));
+            let variant = match error {
+                wavebell::Error::Library { .. } => "Library",
+                wavebell::Error::Verbs { .. } => "Verbs",
+                _ => panic!("{error}"),
+            };
+            println!("{variant} from {}", std::error::Error::source(&error).expect("a source"));
         }
     }
 }

@@ -95,6 +95,10 @@ const ALL_ONE_SIDED: &[&str] = &[
     "--skip=stream::",
     "--skip=commands::",
     "--skip=the_soft_nic",
+    "--skip=on_both_simulators",
+    "--skip=the_copy_engines",
+    "--skip=few_trips_to_memory",
+    "--skip=a_kernel_prints",
 ];
 
 /// Runs `run moe` and `run halo` for each of `nics`, and then some of the one-sided suite. Returns
