@@ -42,30 +42,26 @@ fn hip_headers() -> Option<PathBuf> {
 impl Flags {
     /// The flags for a command line.
     pub fn new(target: &Target, prefix: &Path) -> Self {
-        let mut flags = Self::common(target, prefix);
-        if target.platform == Platform::Nvidia {
-            let both = ["-rdc=true".into(), format!("-arch={}", target.arch).into()];
-            flags.compile.extend(both.clone());
-            flags.link.extend(both);
-            flags.link.push(joined("-Xlinker=-rpath=", prefix.join("lib")));
-        } else {
-            flags.link.push(joined("-Wl,-rpath,", prefix.join("lib")));
+        if target.platform != Platform::Nvidia {
+            return Self::for_cmake(target, prefix);
         }
+        let mut flags = Self::with_rpath(target, prefix, "-Xlinker=-rpath=");
+        let both = ["-rdc=true".into(), format!("-arch={}", target.arch).into()];
+        flags.compile.extend(both.clone());
+        flags.link.extend(both);
         flags
     }
 
     /// CMake gives nvcc its own flags, and links a program with the host's compiler.
     pub fn for_cmake(target: &Target, prefix: &Path) -> Self {
-        let mut flags = Self::common(target, prefix);
-        flags.link.push(joined("-Wl,-rpath,", prefix.join("lib")));
-        flags
+        Self::with_rpath(target, prefix, "-Wl,-rpath,")
     }
 
-    fn common(target: &Target, prefix: &Path) -> Self {
+    fn with_rpath(target: &Target, prefix: &Path, rpath: &'static str) -> Self {
         let Target { platform, arch, .. } = target;
         let at = |flag, path: &str| joined(flag, prefix.join(path));
         let mut compile = vec![at("-I", "include")];
-        let mut link = vec![at("-L", "lib"), "-lwavebell_shmem".into()];
+        let mut link = vec![at("-L", "lib"), "-lwavebell_shmem".into(), at(rpath, "lib")];
         if *platform == Platform::Nvidia {
             link.push(at("", "lib/libwavebell_shmem_device.a"));
             return Self { compile, link };
