@@ -24,14 +24,15 @@ const HAS_PARENT: &str = "WAVEBELL_REPORT_TO_PARENT";
 const IS_CHILD: &str = "WAVEBELL_HAS_GUARDIAN";
 /// The rank and the unique id with which a [`child`] joins another job than its launcher's.
 const CHILDS_JOB: &str = "WAVEBELL_JOB_OF_CHILD";
+const OPEN_MPI_RANK: &str = "OMPI_COMM_WORLD_RANK";
 const DEFAULT_RANKS: u32 = 2;
 /// The shortest time for which a rank may be silent on the host, since processes take a while to
 /// start. A rank that is busy is waited for without a limit: its own waits all have one.
 const LEAST_HOST_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the ranks of a failed job have to report why.
 const FAILURE_GRACE: Duration = Duration::from_millis(500);
-/// How long they have if they write a trace too.
-const TRACE_GRACE: Duration = Duration::from_secs(10);
+/// How long they have if they write a trace too, or if waiting costs nothing.
+const LONG_GRACE: Duration = Duration::from_secs(10);
 
 /// What a rank has to work with.
 pub struct Context<'a> {
@@ -90,6 +91,13 @@ fn run_rank(
     }
 }
 
+/// Leaves another rank the time to print the cause. Open MPI's launcher ends the job when the first
+/// rank exits with an error, so there a long wait delays nothing and a short one could lose the cause.
+fn wait_for_the_report() {
+    let is_open_mpi = std::env::var_os(OPEN_MPI_RANK).is_some();
+    std::thread::sleep(if is_open_mpi { LONG_GRACE } else { FAILURE_GRACE });
+}
+
 /// Under a launcher, one rank prints the cause of a failed job: rank 0, unless the others blame it,
 /// since it may be dead. The rest wait a moment, since a launcher may kill all ranks when the first
 /// one exits with an error.
@@ -99,7 +107,7 @@ fn report_under_launcher(job: &Job, as_json: bool) -> Result<ExitCode> {
     if let Some(cause) = Cause::known_to(job).filter(|cause| job.rank() == speaker(cause)) {
         return tell(&cause, &[], as_json);
     }
-    std::thread::sleep(FAILURE_GRACE);
+    wait_for_the_report();
     Ok(ExitCode::FAILURE)
 }
 
@@ -195,7 +203,7 @@ fn run_as_child() -> Result<ExitCode> {
         status.map_err(|error| Problem::failed(format_args!("cannot start the rank: {error}")))?;
     if let Some(signal) = status.signal() {
         note(format_args!("error: a rank's process was killed by signal {signal}"));
-        std::thread::sleep(FAILURE_GRACE);
+        wait_for_the_report();
     }
     Ok(ExitCode::from(status.code().map_or(1, |code| code as u8)))
 }
@@ -221,7 +229,7 @@ fn report_of(outcome: &Outcome, rank: Rank) -> Report {
 fn as_processes(options: &JobOptions, ranks: u32) -> Result<ExitCode> {
     let (program, arguments) = this_command()?;
     let grace = match options.trace {
-        Some(_) => TRACE_GRACE,
+        Some(_) => LONG_GRACE,
         None => (options.config().timeout / 2).clamp(FAILURE_GRACE, 2 * FAILURE_GRACE),
     };
     let launch = Launch::new(ranks, program).args(arguments).env(HAS_PARENT, "1");
@@ -287,7 +295,7 @@ pub fn run(program: &dyn Program) -> Result<ExitCode> {
         let _ = set_parent_process_death_signal(Some(Signal::KILL));
     }
     if Job::launched() {
-        let is_mpi = ["PMI_FD", "PMI_PORT", "OMPI_COMM_WORLD_RANK"].into_iter().any(is_set);
+        let is_mpi = ["PMI_FD", "PMI_PORT", OPEN_MPI_RANK].into_iter().any(is_set);
         if is_mpi && !is_set(HAS_PARENT) && !is_set(IS_CHILD) {
             return run_as_child();
         }
