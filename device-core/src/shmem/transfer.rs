@@ -103,6 +103,14 @@ impl<'k, N: Nic> Peer<'k, N> {
                         bytes_of(&value).first_chunk().map_or(0, |it| u64::from_ne_bytes(*it));
                     to.recast::<u64>().word(0).map(|word| word.store(value))
                 }
+                // So is a shorter one. A wait that raced with a plain store could see it and then not.
+                Some(to) if matches!(size_of::<T>(), 1 | 2 | 4) && !to.is_empty() => {
+                    let mut bytes = [0; 16];
+                    bytes[..size_of::<T>()].copy_from_slice(bytes_of(&value));
+                    Words::write(to.clip(0, 1).bytes(), u128::from_le_bytes(bytes));
+                    write_back();
+                    Ok(())
+                }
                 Some(to) => to.store(0, value).map(|()| write_back()),
                 None => self.qp().post(Request::write_inline(self.remote(to)?, bytes_of(&value))),
             },
