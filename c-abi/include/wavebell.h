@@ -178,7 +178,8 @@ wavebell_status wavebell_job_close(wavebell_job *job);
 //
 // Its settings are transport, nic, queue-depth, qps, nics, peers, peer-memory (true or false),
 // timeout (in seconds), fault, device, port, gid-index, service-level, traffic-class, receive-depth,
-// max-buffers, start-index, trace, trace-events and abort-on-rank-failure (false unless given).
+// max-buffers, start-index, trace, trace-events, connections (full, remote or rail) and
+// abort-on-rank-failure (false unless given).
 typedef struct wavebell_fabric wavebell_fabric;
 
 // The vendor of a GPU.

@@ -82,6 +82,7 @@ pub mod raw {
     pub use crate::arch::cpu::{CpuThread, Scheduler};
     pub use crate::arch::{SHARED_ARRAYS, SHARED_BYTES, Slot, Thread, uniform64};
     pub use crate::collective::{schedule::Schedule, stage::Step};
+    pub use crate::deadline::TimeoutWords;
     #[cfg(not(any(target_arch = "amdgpu", target_arch = "nvptx64")))]
     pub use crate::diagnostics::observe_bounds;
     pub use crate::diagnostics::{Diagnostics, LineHeader, Printable, Value};

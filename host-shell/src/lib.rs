@@ -52,7 +52,7 @@ mod sdma;
 mod transport;
 mod verbs;
 
-pub use config::{Config, Fault, LinkOptions, NicHandler, TransportKind};
+pub use config::{Config, Connections, Fault, LinkOptions, NicHandler, TransportKind};
 pub use error::{Error, FailedRequest, Failure, Operation, QueueCounters, Result};
 #[allow(deprecated)]
 pub use fabric::{DeviceContext, Fabric, Loan, Running, run_threads};

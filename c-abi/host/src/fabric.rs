@@ -14,7 +14,8 @@ use wavebell_c_device::types::*;
 ///
 /// Its settings are transport, nic, queue-depth, qps, nics, peers, peer-memory (true or false),
 /// timeout (in seconds), fault, device, port, gid-index, service-level, traffic-class, receive-depth,
-/// max-buffers, start-index, trace, trace-events and abort-on-rank-failure (false unless given).
+/// max-buffers, start-index, trace, trace-events, connections (full, remote or rail) and
+/// abort-on-rank-failure (false unless given).
 pub struct wavebell_fabric;
 
 /// The vendor of a GPU.

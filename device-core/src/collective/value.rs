@@ -6,7 +6,7 @@
 
 use super::Channel;
 use super::steps::VALUE_CALLS;
-use crate::shmem::{bytes_of, from_bits};
+use crate::shmem::{from_bits, to_bits};
 use crate::{Nic, Result, Sym, arch};
 use bytemuck::Pod;
 
@@ -30,13 +30,12 @@ impl<N: Nic> Channel<'_, N> {
             let group = team.group(round == 0);
             let word = |position: u32, half: u32| self.value_word(place + position, set + half);
             if group.count > 1 {
-                let (mut bits, mut result) = ([0; 8], Ok(()));
-                bits[..size_of::<T>()].copy_from_slice(bytes_of(&value));
+                let (bits, mut result) = (to_bits(value) as u64, Ok(()));
                 // Those accesses also come before this member's words, for mapped peers.
                 arch::release_to_nic();
                 for number in scope.across_waves(net, (group.count - 1) * words) {
                     let (position, half) = (group.other(number / words), number % words);
-                    let bits = u64::from_le_bytes(bits) >> (32 * half) << 32 | u64::from(call);
+                    let bits = bits >> (32 * half) << 32 | u64::from(call);
                     let peer = self.peer(group.member(position));
                     result = result.and(peer.put_value(word(group.own, half).cast(), bits));
                 }

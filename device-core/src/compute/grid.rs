@@ -57,15 +57,13 @@ impl<N: Nic> Net<'_, N> {
         // The shares add up to `ALL_ARRIVED` only with the last one, so the count is never reset.
         let share = if self.block() == 0 { ALL_ARRIVED + 1 - u64::from(self.blocks()) } else { 1 };
         let passed = count.fetch_add(share) / ALL_ARRIVED;
-        let timeout = match self.qp(self.rank(), 0) {
-            Ok(qp) => 2 * qp.state().queue(Side::Send).layout().timeout,
-            Err(refusal) => return refusal.to_bits(),
-        };
+        let own = self.nearest_peer(self.rank(), 0).qp().state();
+        let (timeout, host) = (2 * own.queue(Side::Send).layout().timeout, || own.timeout_words());
         let poll = || {
             let done = (count.load() / ALL_ARRIVED != passed) | (error.load() != 0);
             PollResult { value: (), done, progress: 0 }
         };
-        if let ((), true) = Deadline::start(self.thread, 0).wait(timeout, poll) {
+        if let ((), true) = Deadline::start(self.thread, 0).wait(timeout, host, poll) {
             let timed_out = Error::on_qp(ErrorKind::Timeout(Wait::Blocks), self.rank(), 0);
             error.compare_swap(0, timed_out.to_bits());
         }

@@ -7,6 +7,7 @@
 
 use super::record::{Layout, Placement, QpRecord, QueueRecord};
 use crate::arch::{self, DeviceWord, Thread};
+use crate::deadline::TimeoutWords;
 use crate::error::Subject;
 use crate::ids::Position;
 use crate::nic::{CqeBytes, Doorbell, Side, Wqe};
@@ -115,6 +116,11 @@ impl<'k, N: Nic> QpState<'k, N> {
     #[inline(always)]
     pub fn flush(self) -> u64 {
         self.constant(offset_of!(QpRecord, flush))
+    }
+
+    #[inline(always)]
+    pub fn timeout_words(self) -> TimeoutWords {
+        self.constant(offset_of!(QpRecord, timeout_words))
     }
 
     /// Tells the host that a queue pair has failed, so that it reads the records after the launch.

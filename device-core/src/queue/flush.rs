@@ -49,6 +49,8 @@ fn wait_for_flush<N: Nic>(qp: QpState<'_, N>) -> bool {
     let ((), timed_out) = Deadline::start(qp.thread, 0).wait(
         qp.queue(Side::Send).layout().timeout,
         #[inline(always)]
+        || qp.timeout_words(),
+        #[inline(always)]
         || {
             let is_done = word(FlushWords::STEPS).load() >= done;
             if !is_done {

@@ -4,6 +4,7 @@
 //! poster adds to has a line of its own.
 
 use super::WorkRing;
+use crate::deadline::TimeoutWords;
 use crate::ids::{CqNumber, Position, Psn};
 use crate::nic::Depth;
 use crate::{Local, Rank, Remote};
@@ -32,7 +33,7 @@ pub struct Layout {
     pub placement: Placement,
     /// Zero.
     pub reserved: u32,
-    /// The address of the CQ's ring, or 0 for a queue pair that is not connected.
+    /// The address of the CQ's ring, or 0 for a queue that has no rings.
     pub cq: u64,
     /// The address of the CQ's doorbell record or register.
     pub cq_doorbell: u64,
@@ -113,6 +114,11 @@ impl Progress {
 
     /// The progress of a queue pair that refuses everything.
     pub const DEAD: Self = Self(Self::FAILED);
+
+    /// The progress of a queue that has no rings, since its peer is reached through memory alone. Waits
+    /// for that peer's signals work as ever. No lane gets to read a CQ, and a post is sent on to the
+    /// wait for room, which refuses it.
+    pub const WITHOUT_RINGS: Self = Self(Self::POLLING | Self::THROTTLE);
 
     /// The two counts as one word, with no flag set.
     #[inline(always)]
@@ -229,7 +235,9 @@ pub struct QpRecord {
     pub trace: u64,
     /// The address of the [`FlushWords`](super::FlushWords), or 0 if this GPU needs no flush.
     pub flush: u64,
-    wide_padding: [u64; 5],
+    /// Where the host confirms timeouts.
+    pub timeout_words: TimeoutWords,
+    wide_padding: [u64; 4],
     /// The bits of the first [`Error`](crate::Error), or 0.
     pub fault: u64,
     more_padding: [u64; 15],

@@ -10,7 +10,7 @@ use crate::deadline::{Deadline, PollResult};
 use crate::error::Cause;
 use crate::ids::Position;
 use crate::nic::Side;
-use crate::{ErrorKind, Nic, Status, Wait};
+use crate::{ErrorKind, Nic, Refusal, Status, Wait};
 
 /// Polls until the wait is done, the queue pair fails, or the queue's timeout passes with no
 /// progress. An error CQE or a timeout fails the queue pair.
@@ -24,6 +24,8 @@ pub fn until<N: Nic>(
     let began = queue.trace_start();
     let (polled, timed_out) = deadline.wait(
         queue.layout().timeout,
+        #[inline(always)]
+        || queue.qp.timeout_words(),
         #[inline(always)]
         || {
             let found = poll();
@@ -51,6 +53,9 @@ pub fn until<N: Nic>(
 #[inline(never)]
 fn for_entries<N: Nic>(qp: QpState<'_, N>, side: Side, what: Wait, end: Position) -> Progress {
     let (queue, end) = (qp.uniform().queue(side), Position(arch::uniform(end.0)));
+    if queue.layout().cq == 0 {
+        return poll::fail(queue.qp, Cause::new(ErrorKind::Refused(Refusal::NoSuchQp)));
+    }
     until(
         queue,
         Deadline::start(qp.thread, 0),

@@ -5,7 +5,7 @@
 
 use super::packet::Entry;
 use crate::arch::{self, DeviceWord, Group, Thread};
-use crate::deadline::{Deadline, PollResult};
+use crate::deadline::{Deadline, PollResult, TimeoutWords};
 use crate::ids::Position;
 use crate::{Error, ErrorKind, Rank, Result, Status, Wait};
 use bytemuck::{Pod, Zeroable};
@@ -31,6 +31,8 @@ pub struct SdmaLayout {
     pub stopped: u64,
     /// How many ticks of the clock a wait may pass without progress.
     pub timeout: u64,
+    /// Where the host confirms timeouts.
+    pub timeout_words: TimeoutWords,
     /// The address of a word for each rank, or 0. It is that of the record for copies to that rank.
     pub links: u64,
 }
@@ -41,7 +43,7 @@ pub struct SdmaLayout {
 pub struct SdmaRecord {
     /// Where its parts are.
     pub layout: SdmaLayout,
-    padding: [u64; 7],
+    padding: [u64; 6],
     /// The next entry to reserve.
     pub reserved: u64,
     after_reserved: [u64; 15],
@@ -116,6 +118,8 @@ impl<'k> Ring<'k> {
     fn wait(self, mut ready: impl FnMut() -> bool) -> bool {
         let (failed, timed_out) = Deadline::start(self.thread, 0).wait(
             self.layout().timeout,
+            #[inline(always)]
+            || self.layout().timeout_words,
             #[inline(always)]
             || {
                 let failed = self.fault().load() != 0 || self.shared(|layout| layout.stopped) != 0;

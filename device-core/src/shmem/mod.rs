@@ -13,7 +13,7 @@ pub(crate) mod words;
 
 pub use atomic::{Atomic, AtomicWord};
 pub use signal::Compare;
-pub(crate) use transfer::{bytes_of, from_bits};
+pub(crate) use transfer::{from_bits, to_bits};
 
 use crate::arch::SystemWord;
 use crate::net::Paths;

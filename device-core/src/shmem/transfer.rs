@@ -98,18 +98,8 @@ impl<'k, N: Nic> Peer<'k, N> {
             #[inline(always)]
             || match self.view(to)? {
                 // A word that a peer may be waiting on is stored whole, at system scope.
-                Some(to) if size_of::<T>() == 8 && to.as_ptr().cast::<u64>().is_aligned() => {
-                    let value =
-                        bytes_of(&value).first_chunk().map_or(0, |it| u64::from_ne_bytes(*it));
-                    to.recast::<u64>().word(0).map(|word| word.store(value))
-                }
-                // So is a shorter one. A wait that raced with a plain store could see it and then not.
-                Some(to) if matches!(size_of::<T>(), 1 | 2 | 4) && !to.is_empty() => {
-                    let mut bytes = [0; 16];
-                    bytes[..size_of::<T>()].copy_from_slice(bytes_of(&value));
-                    Words::write(to.clip(0, 1).bytes(), u128::from_le_bytes(bytes));
-                    write_back();
-                    Ok(())
+                Some(to) if matches!(size_of::<T>(), 1 | 2 | 4 | 8) => {
+                    Words::write_first(to, to_bits(value))
                 }
                 Some(to) => to.store(0, value).map(|()| write_back()),
                 None => self.qp().post(Request::write_inline(self.remote(to)?, bytes_of(&value))),
@@ -210,6 +200,14 @@ pub(crate) fn from_bits<T: Pod>(bits: u128) -> T {
     unsafe { core::mem::transmute_copy(&bits) }
 }
 
+/// The inverse of [`from_bits`], whose other bytes are zero.
+#[inline(always)]
+pub(crate) fn to_bits<T: Pod>(value: T) -> u128 {
+    let mut bytes = [0; 16];
+    bytes[..size_of::<T>()].copy_from_slice(bytes_of(&value));
+    u128::from_le_bytes(bytes)
+}
+
 /// Makes a put into peer memory visible with no further call, as one through the NIC would be. Its
 /// plain stores could otherwise stay in this GPU's cache while the peer waits for them.
 #[inline(always)]
@@ -220,7 +218,7 @@ fn write_back() {
 /// Unlike bytemuck's, this has no check that would keep the value in a GPU's scratch memory.
 #[allow(unsafe_code)]
 #[inline(always)]
-pub(crate) fn bytes_of<T: Pod>(value: &T) -> &[u8] {
+fn bytes_of<T: Pod>(value: &T) -> &[u8] {
     // SAFETY: every byte of a `Pod` is initialised.
     unsafe { core::slice::from_raw_parts((&raw const *value).cast(), size_of::<T>()) }
 }

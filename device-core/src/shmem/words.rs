@@ -89,6 +89,18 @@ impl<'k> Words<'k> {
             words.store(index, value.wrapping_shr((8 * index as u32) << words.size_log2) as u64);
         }
     }
+
+    /// [`Self::write`] for the first of `items`, of 1 to 8 bytes. If their type is aligned to its size, as an integer
+    /// is, that comes to one store with no branch.
+    #[inline(always)]
+    pub(super) fn write_first<T: Pod>(items: View<'k, T>, value: u128) -> Result<()> {
+        let bytes = items.part(0, 1)?.bytes();
+        match size_of::<T>() == align_of::<T>() {
+            true => Self { bytes, size_log2: size_of::<T>().ilog2() }.store(0, value as u64),
+            false => Self::write(bytes, value),
+        }
+        Ok(())
+    }
 }
 
 /// Which of some words a wait is for.
@@ -118,6 +130,8 @@ impl<N: Nic> Net<'_, N> {
         let (own, mut first) = (self.nearest_peer(self.rank(), 0).qp(), 0);
         let ((is_met, failure), timed_out) = Deadline::start(self.thread, 0).wait(
             own.state().queue(Side::Send).layout().timeout,
+            #[inline(always)]
+            || own.state().timeout_words(),
             #[inline(always)]
             || {
                 let (mut is_met, mut progress) = (wanted == Wanted::All, first as u32);

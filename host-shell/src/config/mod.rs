@@ -42,6 +42,25 @@ impl fmt::Display for TransportKind {
     }
 }
 
+/// Which of a rank's peers get queue pairs on the NIC.
+///
+/// Anything but [`Full`](Self::Full) applies only with [peer memory](Config::peer_memory), and if all
+/// hosts have equally many ranks with consecutive numbers. Any other job is connected fully.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Connections {
+    /// All of them.
+    #[default]
+    Full,
+    /// Those on other hosts. That serves puts, gets, [`Signal::Set`](crate::Signal::Set), waits,
+    /// collectives, MoE and halos. Within a host, a call that needs the NIC fails its queue pair with
+    /// [`Refusal::NoSuchQp`](crate::Refusal::NoSuchQp): any request on a `Qp`, and an atomic or a
+    /// `Signal::Add` unless the job has one host whose GPUs take each other's atomics.
+    Remote,
+    /// As `Remote`, but on each other host only the rank with the same number there is a peer at all.
+    Rail,
+}
+
 /// The settings of a rank's queues. All ranks give the same, except for `peers`, `timeout` and
 /// `faults`.
 ///
@@ -79,6 +98,8 @@ pub struct Config {
     /// Whether one-sided calls between the ranks of a host use loads and stores in each other's
     /// memory, instead of the NIC. The default is false.
     pub peer_memory: bool,
+    /// Which peers get queue pairs on the NIC. By default all do.
+    pub connections: Connections,
     /// How long a kernel's wait may pass without progress. The default is 10 s.
     pub timeout: Duration,
     /// Starts the soft NIC's queues as if this many requests had completed.
@@ -116,6 +137,7 @@ impl Config {
             nics: 1,
             peers: None,
             peer_memory: false,
+            connections: Connections::Full,
             timeout: Duration::from_secs(10),
             start_index: 0,
             faults: Vec::new(),
@@ -222,8 +244,12 @@ impl Config {
         self.faults.iter().any(|fault| matches!(fault, Fault::Jitter { .. }))
     }
 
+    pub(crate) fn injects_failures(&self) -> bool {
+        self.faults.iter().any(|fault| fault.trigger().is_some())
+    }
+
     /// The settings on which all ranks must agree.
-    pub(crate) fn common(&self) -> [(&'static str, u64); 10] {
+    pub(crate) fn common(&self) -> [(&'static str, u64); 11] {
         [
             ("transport", self.transport.map_or(u64::MAX, |kind| kind as u64)),
             ("nic", self.nic as u64),
@@ -232,6 +258,7 @@ impl Config {
             ("qps", self.qps.into()),
             ("nics", self.nics.into()),
             ("peer-memory", self.peer_memory.into()),
+            ("connections", self.connections as u64),
             ("start-index", self.start_index),
             ("max-buffers", self.max_buffers.into()),
             ("trace", self.trace.is_some().into()),

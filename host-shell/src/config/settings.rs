@@ -1,7 +1,7 @@
 //! Settings as text. The command's flags, the C ABI's `name=value` strings and the `WAVEBELL_*`
 //! variables are all parsed here. Only [`Config::set`] is a stable interface.
 
-use super::{Config, NicHandler, TransportKind, fault};
+use super::{Config, Connections, NicHandler, TransportKind, fault};
 use crate::{Error, Family, Rank, Result};
 use std::fmt::Display;
 use std::time::Duration;
@@ -51,6 +51,8 @@ settings! {
     "peer-memory" ""
         "Between the ranks of a host, load and store each other's memory instead of using the queues"
         peer_memory = boolean;
+    "connections" "WHICH" ""
+        connections = connections;
     "timeout" "SECONDS" "How long a wait may pass without progress [default: 10]"
         timeout = seconds;
     "abort-on-rank-failure" "" ""
@@ -160,6 +162,11 @@ pub fn family(text: &str) -> Parsed<Family> {
 fn transport(text: &str) -> Parsed<Option<TransportKind>> {
     use TransportKind::{Direct, Proxy, Soft};
     one_of(&TRANSPORTS, text).map(|at| [None, Some(Soft), Some(Proxy), Some(Direct)][at])
+}
+
+fn connections(text: &str) -> Parsed<Connections> {
+    use Connections::{Full, Rail, Remote};
+    one_of(&["full", "remote", "rail"], text).map(|at| [Full, Remote, Rail][at])
 }
 
 fn nic_handler(text: &str) -> Parsed<Option<NicHandler>> {

@@ -2,6 +2,7 @@
 
 use super::Gpu;
 use super::driver::{Handle, Runtime};
+use super::virtual_memory::VirtualMemory;
 use crate::Result;
 use std::ffi::CStr;
 use std::ops::Range;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 pub(crate) type IpcHandle = [u8; 64];
 
 /// The calls of a GPU's runtime for memory that is the caller's or another rank's.
-pub(crate) trait Ipc {
+pub(crate) trait Ipc: VirtualMemory {
     /// The GPU's number in this process.
     fn ordinal(&self) -> i32;
     /// The addresses of the allocation that holds `address`, and the number of its GPU.

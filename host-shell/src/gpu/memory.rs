@@ -14,6 +14,8 @@ pub(crate) enum Ownership {
     User,
     /// Another process's, through IPC.
     Imported,
+    /// Another process's, through a file descriptor.
+    Mapping,
 }
 
 /// Memory of the device itself. Its atomics need not be atomic with the CPU's.
@@ -78,10 +80,13 @@ impl Drop for DeviceMemory {
         match self.ownership {
             Ownership::Allocated => self.gpu.when_idle(move || device.free(address, len)),
             Ownership::User => {}
-            // It fails only on a device that is lost, with all its mappings.
+            // These fail only on a device that is lost, with all its mappings.
             Ownership::Imported => self
                 .gpu
                 .when_idle(move || drop(device.rdma().map(|runtime| runtime.close_ipc(address)))),
+            Ownership::Mapping => self.gpu.when_idle(move || {
+                drop(device.rdma().map(|runtime| runtime.close_mapping(address, len)))
+            }),
         }
     }
 }

@@ -12,6 +12,7 @@ mod memory;
 mod rdma;
 mod run;
 mod signature;
+mod virtual_memory;
 
 pub(crate) use cpu::source_place;
 pub(crate) use ipc::IpcHandle;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 /// for too long. The loop must read the stopwatch at least every [`Self::POLL_INTERVAL`].
 #[derive(Clone, Debug)]
 pub(crate) struct Stopwatch {
+    start: Instant,
     last_read: Cell<Instant>,
     elapsed: Cell<Duration>,
 }
@@ -19,12 +20,18 @@ impl Stopwatch {
     const LONGEST_GAP: Duration = Duration::from_millis(250);
 
     pub fn start() -> Self {
-        Self { last_read: Cell::new(Instant::now()), elapsed: Cell::default() }
+        let start = Instant::now();
+        Self { start, last_read: Cell::new(start), elapsed: Cell::default() }
     }
 
     pub fn elapsed(&self) -> Duration {
         let before = self.last_read.replace(Instant::now());
         self.elapsed.update(|sum| sum + (self.last_read.get() - before).min(Self::LONGEST_GAP));
         self.elapsed.get()
+    }
+
+    /// The time that the last reading has left out.
+    pub fn stopped(&self) -> Duration {
+        self.last_read.get() - self.start - self.elapsed.get()
     }
 }

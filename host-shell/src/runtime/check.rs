@@ -10,7 +10,7 @@ use crate::{Config, Error, GpuKind, Kernel, Result, Shape};
 use bytemuck::Zeroable;
 use std::time::Duration;
 use wavebell_core::raw::{
-    CheckedWords, NetRecord, Parameters, QpRecord, enter, wavebell_check_queue,
+    CheckedWords, NetRecord, Parameters, QpRecord, TimeoutWords, enter, wavebell_check_queue,
 };
 use wavebell_core::{Local, Remote, kernel, with_nic};
 
@@ -30,7 +30,12 @@ pub(super) fn is_in_code(gpu: &Gpu, config: &Config) -> bool {
     gpu.kind() == GpuKind::Cpu || is_declared && gpu.has_kernel(&symbol(config))
 }
 
-pub(super) fn put_and_get(gpu: &Gpu, config: &Config, loopback: &Loopback<'_>) -> Result<()> {
+pub(super) fn put_and_get(
+    gpu: &Gpu,
+    config: &Config,
+    timeout_words: TimeoutWords,
+    loopback: &Loopback<'_>,
+) -> Result<()> {
     let Loopback { qp, memory, record: region, .. } = loopback;
     let local = Local::new(region.address, region.len, region.local_key);
     let remote = Remote::new(region.address, region.len, region.remote_key);
@@ -38,7 +43,7 @@ pub(super) fn put_and_get(gpu: &Gpu, config: &Config, loopback: &Loopback<'_>) -
 
     let mut record = QpRecord::zeroed();
     (record.sink, record.peer_sink) = (local.slice(32..40)?, remote.slice(32..40)?);
-    record.flush = loopback.flush_words;
+    (record.flush, record.timeout_words) = (loopback.flush_words, timeout_words);
     let timeout = config.timeout.clamp(TIMEOUTS[0], TIMEOUTS[1]);
     let settings = RecordSettings {
         nic: config.nic,

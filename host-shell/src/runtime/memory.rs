@@ -3,6 +3,7 @@
 use super::heap::Segment;
 use super::peers::PeerMemory;
 use super::regions::Regions;
+use super::topology::Peers;
 use super::{Buffer, Context, Interface};
 use crate::config::within;
 use crate::job::Job;
@@ -11,7 +12,7 @@ use crate::memory::{Memory, check_fits};
 use crate::os::lock;
 use crate::sdma::Reach;
 use crate::transport::{MrId, Transport};
-use crate::{Access, Config, Error, Gpu, GpuKind, Rank, Region, Result};
+use crate::{Access, Config, Error, Gpu, GpuKind, Region, Result};
 use std::sync::{Arc, MutexGuard};
 use wavebell_core::raw::{NetRecord, RegionRecord};
 
@@ -34,7 +35,7 @@ impl Memories {
         job: &Job,
         gpu: &Gpu,
         config: &Config,
-        peers: &[Rank],
+        peers: &Peers,
         transport: &dyn Transport,
         interface: Interface,
     ) -> Result<(Self, Vec<RegionRecord>)> {

@@ -17,6 +17,7 @@ mod rings;
 mod sdma;
 mod status;
 mod stream;
+mod timeouts;
 mod topology;
 mod trace;
 mod watchdog;
@@ -31,19 +32,20 @@ pub(crate) use topology::Topology;
 use crate::error::Origin;
 use crate::gpu::Gpu;
 use crate::job::Job;
-use crate::os::lock;
+use crate::os::{Ticker, lock};
 use crate::transport::{self, Counts, Loopback, QpId};
 use crate::{Config, Error, Failure, LinkOptions, NicHandler, Rank, Result, TransportKind};
 use diagnostics::Status;
 use handle::Published;
 use launch::Launches;
 use memory::Memories;
-use queues::Queues;
+use queues::{Queues, TableInputs};
 use recovery::Recovery;
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use timeouts::Timeouts;
+use topology::Peers;
 use trace::Trace;
-use watchdog::Watchdog;
 
 /// One rank's queue pairs and symmetric memory, as a value that any thread may use.
 ///
@@ -78,7 +80,7 @@ pub struct Context {
     // is written before peers see this rank go. The NIC stops before the memory that it may use.
     //
     // Locks are taken in this order: `memories`, `recovery`, `launches`, then any other.
-    watchdog: Option<Watchdog>,
+    watchdog: Option<Ticker>,
     launches: Mutex<Launches>,
     published: Mutex<Published>,
     trace: Option<Mutex<Trace>>,
@@ -86,6 +88,8 @@ pub struct Context {
     recovery: Recovery,
     memories: Mutex<Memories>,
     status: Status,
+    timeouts: Timeouts,
+    peers: Peers,
     interface: Interface,
     config: Config,
     gpu: Gpu,
@@ -116,15 +120,6 @@ impl Default for Config {
     }
 }
 
-/// The ranks that this one names as its peers, or that name it, in order.
-fn peers(job: &Job, config: &Config) -> Result<Vec<Rank>> {
-    let mut named = vec![u8::from(config.peers.is_none()); job.size() as usize];
-    config.peers.iter().flatten().for_each(|peer| named[peer.index()] = 1);
-    let naming = job.all_to_all(&named)?;
-    let is_peer = |peer: &Rank| named[peer.index()] | naming[peer.index()] != 0;
-    Ok((0..job.size()).map(Rank).filter(is_peer).collect())
-}
-
 impl Context {
     /// Creates this rank's queue pairs and connects them, together with all ranks.
     #[doc(alias = "shmem_init")]
@@ -139,16 +134,24 @@ impl Context {
         gpu: &Gpu,
         config: &Config,
     ) -> Result<Self> {
-        let config = config.resolved(job.size())?;
+        let mut config = config.resolved(job.size())?;
         job.agree(&config.common())?;
-        let peers = peers(&job, &config)?;
-        let check = |qp: &Loopback<'_>| check::put_and_get(gpu, &config, qp);
+        let peers = Peers::new(&job, &config)?;
+        config.connections = peers.connections;
+        let timeouts = Timeouts::start(gpu, config.timeout)?;
+        let check = |qp: &Loopback<'_>| check::put_and_get(gpu, &config, timeouts.words(), qp);
         let check = check::is_in_code(gpu, &config).then_some(&check as _);
-        let transport = transport::connect(&job, gpu, &config, &peers, check)?;
+        let transport = transport::connect(&job, gpu, &config, &peers.by_nic(), check)?;
         let (memories, sinks) = Memories::new(&job, gpu, &config, &peers, &*transport, interface)?;
         let trace = Trace::open(&job, gpu, &config)?;
-        let log = trace.as_ref().map_or(0, Trace::address);
-        let queues = Arc::new(Queues::new(gpu, &config, transport, job.rank(), &sinks, log)?);
+        let inputs = TableInputs {
+            rank: job.rank(),
+            by_memory_only: &peers.by_memory_only,
+            sinks: &sinks,
+            trace: trace.as_ref().map_or(0, Trace::address),
+            timeout_words: timeouts.words(),
+        };
+        let queues = Arc::new(Queues::new(gpu, &config, transport, inputs)?);
         let mut context = Self {
             watchdog: None,
             launches: Mutex::default(),
@@ -158,6 +161,8 @@ impl Context {
             recovery: Recovery::new(job.channel()),
             memories: Mutex::new(memories),
             status: Status::new(gpu)?,
+            timeouts,
+            peers,
             interface,
             config,
             gpu: gpu.clone(),
@@ -169,7 +174,7 @@ impl Context {
             context.allocator().reserve_scratch()?;
         }
         if context.config.abort_on_rank_failure.unwrap_or(interface == Interface::Context) {
-            context.watchdog = Some(Watchdog::start(&context.job, &context.queues)?);
+            context.watchdog = Some(watchdog::start(&context.job, &context.queues)?);
         }
         context.job.barrier()?;
         Ok(context)
@@ -197,7 +202,7 @@ impl Context {
         &self.gpu
     }
 
-    /// The settings, with those from the environment filled in.
+    /// The settings, with those from the environment filled in, and the `connections` that apply.
     pub fn config(&self) -> &Config {
         &self.config
     }

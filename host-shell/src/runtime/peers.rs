@@ -1,5 +1,6 @@
 //! Peer memory: the buffers of a host's ranks, mapped for each other's kernels.
 
+use super::topology::Peers;
 use super::{Context, Symmetric};
 use crate::job::Job;
 use crate::memory::{AtomicsLock, Exports, Memory, Target};
@@ -26,28 +27,35 @@ pub(super) struct PeerMemory {
     on_device: bool,
     /// The ranks whose buffers are mapped here, which may include this one.
     near: Vec<Rank>,
+    /// Whether some of them have no queue pair, so that no part of a region can be left to the NIC.
+    needs_whole: bool,
     mappings: HashMap<MrId, Mapping>,
     /// For the atomics of soft copy engines.
     atomics_lock: Option<Arc<AtomicsLock>>,
 }
 
 impl PeerMemory {
-    /// All ranks call this together. `peers` are those that this one is connected to.
+    /// All ranks call this together.
     pub fn new(
         job: &Job,
         gpu: &Gpu,
         config: &Config,
-        peers: &[Rank],
+        peers: &Peers,
         transport: &dyn Transport,
     ) -> Result<Self> {
-        let (near, mappings) = (Vec::new(), HashMap::new());
-        let mut this =
-            Self { paths: Paths::QUEUES, on_device: false, near, mappings, atomics_lock: None };
+        let mut this = Self {
+            paths: Paths::QUEUES,
+            on_device: false,
+            near: Vec::new(),
+            needs_whole: !job.holds_everywhere(peers.by_memory_only.is_empty())?,
+            mappings: HashMap::new(),
+            atomics_lock: None,
+        };
         if !config.peer_memory {
             return Ok(this);
         }
         let is_near = |rank: &Rank| job.host_of(*rank) == job.host();
-        this.near.extend(peers.iter().copied().filter(is_near));
+        this.near.extend(peers.all.iter().copied().filter(is_near));
         let owner = (0..job.size()).map(Rank).find(is_near).unwrap_or(job.rank());
         this.atomics_lock = Some(AtomicsLock::new(job, owner, config.timeout)?);
 
@@ -55,10 +63,9 @@ impl PeerMemory {
         let word = if soft { Memory::on_device(gpu, 8) } else { transport.alloc(gpu, 8) };
         let tried = this.test_peer_access(job, word.ok().filter(|word| word.host().is_none()))?;
         // A GPU's atomics need not be atomic with a NIC's. So if any rank's must take a NIC, all do.
-        let all_near = job.holds_everywhere(this.near.len() == peers.len())?;
+        let all_near = job.holds_everywhere(this.near.len() == peers.all.len())?;
         // Only requests trigger an injected fault, so with one, signals go through the NIC.
-        let is_sound = config.faults.iter().all(|fault| fault.trigger().is_none());
-        if all_near && !job.holds_everywhere(is_sound)? {
+        if all_near && !job.holds_everywhere(!config.injects_failures())? {
             return Ok(Self { paths: Paths::PARTIAL, ..this });
         }
         // The soft NIC is slow on a GPU's memory, which is therefore only for jobs that leave it idle.
@@ -127,6 +134,11 @@ impl PeerMemory {
         let atomics = self.paths != Paths::MEMORY
             || parts.iter().all(|(rank, _)| exports.of(*rank).takes_atomics_of(gpu));
         let whole = job.holds_everywhere(atomics && parts.len() == self.near.len())?;
+        if self.needs_whole && !whole {
+            let problem = "the ranks of a host can reach this buffer only through the NIC, so it must \
+                           be `full`";
+            return Err(Error::setting("connections", problem));
+        }
         let nics = records.len() / guarded.len();
         for (rank, part) in &parts {
             let records = &mut records[rank.index() * nics..][..nics];

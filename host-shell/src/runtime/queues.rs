@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use wavebell_core::raw::{
     Counters, Depth, Format, Layout, Placement, Position, Progress, QpRecord, QueueRecord,
-    RegionRecord, Side, mark_image, mark_words,
+    RegionRecord, Side, TimeoutWords, mark_image, mark_words,
 };
 use wavebell_core::{Error, ErrorKind, Local, Refusal, Remote, Wait, WorkRing, with_nic};
 
@@ -45,11 +45,24 @@ pub(super) struct Queues {
     placement: Mutex<Placement>,
     /// The records that are worth a copy each: the connected ones, with short gaps between them.
     runs: Vec<Range<usize>>,
+    /// The peers whose queue pairs have no rings, and are unknown to the transport.
+    by_memory_only: Vec<Rank>,
     qps: usize,
     nic: Family,
     timeout: Duration,
     /// The ticks of the device's clock in a second.
     clock_rate: u64,
+}
+
+/// What the table of records is made from, besides the transport's queue pairs.
+pub(super) struct TableInputs<'a> {
+    pub rank: Rank,
+    pub by_memory_only: &'a [Rank],
+    /// A word's record for each rank and NIC.
+    pub sinks: &'a [RegionRecord],
+    /// The address of a log, or 0.
+    pub trace: u64,
+    pub timeout_words: TimeoutWords,
 }
 
 /// The words that a ring's marks take, so that each ring's start on a line of their own.
@@ -77,6 +90,14 @@ pub(super) fn placement(gpu: &Gpu, nic: Family, handler: NicHandler) -> Placemen
     match (nic, handler) {
         (Family::Mlx5, NicHandler::Gpu) if gpu.kind().is_nvidia() => Placement::GPU,
         _ => Placement::ANY,
+    }
+}
+
+/// The rings of `qp`, if it is connected.
+fn resources(transport: &dyn Transport, by_memory_only: &[Rank], qp: QpId) -> Option<QpResources> {
+    match by_memory_only.contains(&qp.peer) {
+        true => Some(QpResources::WITHOUT_RINGS),
+        false => transport.resources(qp),
     }
 }
 
@@ -110,7 +131,11 @@ impl RecordSettings {
                 ..Layout::zeroed()
             };
             marks.extend(self::marks(parts.depth, qp.position));
-            QueueRecord { layout, counters: Counters::idle(qp.position, qp.psn) }
+            let mut counters = Counters::idle(qp.position, qp.psn);
+            if !qp.has_rings() {
+                counters.progress = Progress::WITHOUT_RINGS;
+            }
+            QueueRecord { layout, counters }
         };
         record.send = queue(Side::Send, &qp.send);
         record.receive = queue(Side::Receive, &qp.receive);
@@ -120,19 +145,16 @@ impl RecordSettings {
 }
 
 impl Queues {
-    /// `sinks` has a word's record for each rank and NIC. `trace` is the address of a log, or 0.
     pub fn new(
         gpu: &Gpu,
         config: &Config,
         transport: Arc<dyn Transport>,
-        rank: Rank,
-        sinks: &[RegionRecord],
-        trace: u64,
+        TableInputs { rank, by_memory_only, sinks, trace, timeout_words }: TableInputs<'_>,
     ) -> Result<Self> {
         let ranks = sinks.len() as u32 / config.nics;
         let ids = (0..ranks)
             .flat_map(|peer| (0..config.qps).map(move |index| QpId { peer: Rank(peer), index }));
-        let connected = ids.clone().filter_map(|id| transport.resources(id));
+        let connected = ids.clone().filter_map(|id| resources(&*transport, by_memory_only, id));
         let words: usize =
             connected.map(|qp| padded_marks(qp.send.depth) + padded_marks(qp.receive.depth)).sum();
         let count = (ranks * config.qps) as usize;
@@ -148,6 +170,7 @@ impl Queues {
             placement: Mutex::new(placement(gpu, config.nic, transport.nic_handler())),
             transport,
             runs: Vec::new(),
+            by_memory_only: by_memory_only.into(),
             qps: config.qps as usize,
             nic: config.nic,
             timeout: config.timeout,
@@ -160,13 +183,15 @@ impl Queues {
             let nic = config.nic_of(id.index);
             (record.peer, record.index, record.nic) = (id.peer, id.index, nic);
             (record.alarm, record.trace) = (queues.alarm.address(), trace);
-            record.flush = queues.transport.flush_words();
+            (record.flush, record.timeout_words) = (queues.transport.flush_words(), timeout_words);
+            // Waits that name no peer take the timeout of the rank's own queue pair, connected or not.
+            record.send.layout.timeout = queues.timeout_ticks();
             let [ours, theirs] =
                 [rank, id.peer].map(|rank| sinks[(rank.0 * config.nics + nic) as usize]);
             record.sink = Local::new(ours.address, ours.len, ours.local_key);
             record.peer_sink = Remote::new(theirs.address, theirs.len, theirs.remote_key);
             let place = queues.marks.address() + 8 * marks.len() as u64;
-            match queues.transport.resources(id) {
+            match queues.resources(id) {
                 Some(parts) => {
                     marks.extend(queues.connect(&mut record, &parts, place));
                     let near = queues.runs.pop_if(|run| records.len() - run.end <= GAP);
@@ -183,10 +208,19 @@ impl Queues {
         Ok(queues)
     }
 
+    fn timeout_ticks(&self) -> u64 {
+        (self.timeout.as_secs_f64() * self.clock_rate as f64) as u64
+    }
+
+    /// The rings of `qp`, if it is connected.
+    pub fn resources(&self, qp: QpId) -> Option<QpResources> {
+        resources(&*self.transport, &self.by_memory_only, qp)
+    }
+
     /// Makes `record` that of an idle queue pair, and returns the marks for address `place`.
     fn connect(&self, record: &mut QpRecord, qp: &QpResources, place: u64) -> Vec<u64> {
-        let timeout = (self.timeout.as_secs_f64() * self.clock_rate as f64) as u64;
-        let settings = RecordSettings { nic: self.nic, timeout, placement: *lock(&self.placement) };
+        let (timeout, placement) = (self.timeout_ticks(), *lock(&self.placement));
+        let settings = RecordSettings { nic: self.nic, timeout, placement };
         settings.connect(record, qp, place)
     }
 
@@ -263,8 +297,10 @@ impl Queues {
         self.sdma().inspect(|sdma| sdma.abort());
         // A real NIC flushes only outstanding requests, and a wait for a signal has none. Copies
         // fail only on a device that is lost, where no kernel waits.
-        if self.transport.host_access().is_some() {
-            for rings in self.connected().unwrap_or_default() {
+        let is_direct = self.transport.host_access().is_some();
+        if is_direct || !self.by_memory_only.is_empty() {
+            let connected = self.connected().unwrap_or_default();
+            for rings in connected.iter().filter(|it| is_direct || !it.parts.has_rings()) {
                 let _ = self.fail(&rings.record, FLUSHED);
             }
         }
@@ -371,7 +407,7 @@ impl Queues {
         failure.qp().is_some_and(|qp| lock(&self.reported).contains(&qp))
     }
 
-    /// The queue pairs that have rings and are not being reconnected, with a copy of their records.
+    /// The queue pairs that are connected and are not being reconnected, with a copy of their records.
     pub fn connected(&self) -> Result<Vec<Rings<'_>>> {
         let (rewrites, mut records) = (lock(&self.rewrites), Vec::<QpRecord>::new());
         for run in &self.runs {
@@ -379,8 +415,9 @@ impl Queues {
         }
         let rings = |record: QpRecord| {
             let qp = QpId { peer: record.peer, index: record.index };
-            let is_connected = record.send.layout.cq != 0 && !rewrites.contains_key(&qp);
-            let parts = self.transport.resources(qp).filter(|_| is_connected)?;
+            let is_current = |parts: &QpResources| parts.send.cq == record.send.layout.cq;
+            let parts =
+                self.resources(qp).filter(|it| is_current(it) && !rewrites.contains_key(&qp))?;
             Some(Rings { transport: &*self.transport, nic: self.nic, record, parts })
         };
         Ok(records.into_iter().filter_map(rings).collect())

@@ -90,12 +90,12 @@ impl Context {
 
     fn reconnect_all(&self, qps: BTreeSet<(Rank, u32)>) -> Result<()> {
         let qps: Vec<_> = qps.into_iter().map(|(peer, index)| QpId { peer, index }).collect();
-        let lacks = |qp: &&QpId| {
-            qp.index >= self.config.qps || self.queues.transport.resources(**qp).is_none()
-        };
+        let lacks =
+            |qp: &&QpId| qp.index >= self.config.qps || self.queues.resources(**qp).is_none();
         if let Some(qp) = qps.iter().find(lacks) {
             return Err(qp.unknown());
         }
+        let is_on_nic = |qp: QpId| !self.peers.by_memory_only.contains(&qp.peer);
         let mut all = self.recovery.lock();
         let take = |qp: QpId, steps: &mut Steps| {
             steps.taken += 1;
@@ -111,7 +111,9 @@ impl Context {
             if steps.taken == steps.finished {
                 steps.is_unfinished = true;
                 self.rewrite(qp, None)?;
-                steps.number = self.queues.transport.recreate_qp(qp)?.0;
+                if is_on_nic(qp) {
+                    steps.number = self.queues.transport.recreate_qp(qp)?.0;
+                }
                 take(qp, steps);
             }
         }
@@ -122,14 +124,16 @@ impl Context {
                 // An end that is half connected is of no more use, so the next call makes another.
                 let give_up =
                     |_: &Error| (steps.finished, steps.taken) = (steps.taken + 1, steps.taken + 1);
-                self.queues.transport.connect_qp(qp, theirs).inspect_err(give_up)?;
+                if is_on_nic(qp) {
+                    self.queues.transport.connect_qp(qp, theirs).inspect_err(give_up)?;
+                }
                 take(qp, steps);
             }
         }
         for &qp in &qps {
             let steps = all.entry(qp).or_default();
             await_peer(qp, steps.taken)?;
-            self.rewrite(qp, self.queues.transport.resources(qp))?;
+            self.rewrite(qp, self.queues.resources(qp))?;
             (steps.finished, steps.is_unfinished) = (steps.taken, false);
         }
         Ok(())

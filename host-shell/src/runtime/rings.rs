@@ -7,11 +7,13 @@ use crate::error::{FailedRequest, Failure, Origin, QueueCounters};
 use crate::transport::{NicFault, QpId, QpResources, QueueResources, Transport};
 use crate::{Family, Result};
 use wavebell_core::raw::{Completion, Counters, CqeBytes, Entry, Format, Position, QpRecord, Side};
-use wavebell_core::{Error, ErrorKind, Rank, Status, Wait, with_nic};
+use wavebell_core::{Error, ErrorKind, Rank, Refusal, Status, Wait, with_nic};
 use wavebell_wire::{self as wire, WqeBytes};
 
 /// The most CQEs in one copy from the device.
 const AT_ONCE: u32 = 64;
+const WHY_NO_QP: &str =
+    "a request needs the NIC, which within a host takes `connections` to be `full`";
 
 /// The first error in a CQ.
 #[derive(Clone, Copy)]
@@ -70,10 +72,12 @@ impl Rings<'_> {
         };
         let mut failure = Failure {
             qp: Some((peer, index)),
-            qp_number: Some(self.parts.number),
+            qp_number: self.parts.has_rings().then_some(self.parts.number),
             request: position.map_or(Ok(None), |position| self.request(side, position))?,
             syndrome: error_cqe.and_then(|&ErrorCqe { syndrome, .. }| syndrome),
-            counters: Some(self.counters(side)),
+            counters: self.parts.has_rings().then(|| self.counters(side)),
+            cause: (error.kind() == ErrorKind::Refused(Refusal::NoSuchQp))
+                .then(|| WHY_NO_QP.into()),
             ..Failure::of_kernel(error, Some(rank))
         };
         // A flush that the host asked for afterwards says nothing of an earlier error.

@@ -5,6 +5,10 @@ use crate::sdma::SdmaQueue;
 use crate::{Rank, Result, SdmaEngine};
 
 impl Context {
+    fn sdma_queue(&self, engine: SdmaEngine, depth: u32, peer: Option<&str>) -> Result<SdmaQueue> {
+        SdmaQueue::open(&self.gpu, &self.config, self.timeouts.words(), engine, depth, peer)
+    }
+
     /// Gives this rank's kernels a queue on a copy engine, as [`Net::sdma`](crate::Net::sdma), in
     /// place of any that it had. It is not collective, and waits as [`free`](Self::free) does.
     ///
@@ -12,7 +16,7 @@ impl Context {
     /// and to 128. From now on a launch ends only when the packets that it posted are done.
     pub fn open_sdma(&self, engine: SdmaEngine, depth: u32) -> Result<()> {
         let (allocator, _launches) = (self.allocator(), self.quiesce()?);
-        self.queues.set_sdma(SdmaQueue::open(&self.gpu, &self.config, engine, depth, None)?);
+        self.queues.set_sdma(self.sdma_queue(engine, depth, None)?);
         allocator.publish()
     }
 
@@ -26,13 +30,7 @@ impl Context {
         let open = |peer: Option<Rank>| {
             let address =
                 peer.map(|peer| String::from_utf8_lossy(&addresses[32 * peer.index()..][..32]));
-            SdmaQueue::open(
-                &self.gpu,
-                &self.config,
-                engine,
-                depth,
-                address.as_deref().map(str::trim),
-            )
+            self.sdma_queue(engine, depth, address.as_deref().map(str::trim))
         };
         let open_all = || {
             let peers = allocator.state.peers.near().iter().filter(|&&peer| peer != self.rank());

@@ -10,7 +10,7 @@ use crate::{Config, Error, Rank, Result};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use wavebell_core::raw::{SdmaEntry, SdmaLayout, SdmaRecord};
+use wavebell_core::raw::{SdmaEntry, SdmaLayout, SdmaRecord, TimeoutWords};
 
 /// What runs an SDMA queue's packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +80,7 @@ impl SdmaQueue {
     pub fn open(
         gpu: &Gpu,
         config: &Config,
+        timeout_words: TimeoutWords,
         kind: SdmaEngine,
         depth: u32,
         peer: Option<&str>,
@@ -114,6 +115,7 @@ impl SdmaQueue {
             done: words.address() + DONE as u64,
             stopped: words.address() + STOPPED as u64,
             timeout: (config.timeout.as_secs_f64() * gpu.clock_rate() as f64) as u64,
+            timeout_words,
             links: 0,
         };
         let record = DeviceMemory::new(gpu, &[SdmaRecord::idle(layout, start)])?;

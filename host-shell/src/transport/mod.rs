@@ -112,6 +112,29 @@ pub(crate) struct QpResources {
     pub receive: QueueResources,
 }
 
+impl QpResources {
+    /// Those of a queue pair that no NIC has, on which kernels only wait for the peer's signals.
+    pub const WITHOUT_RINGS: Self = {
+        let queue = QueueResources {
+            ring: 0,
+            depth: Depth(4),
+            table: 0,
+            doorbell: 0,
+            record: 0,
+            cq: 0,
+            cq_depth: Depth(8),
+            cq_doorbell: 0,
+            cq_number: CqNumber(0),
+        };
+        let (number, position, psn) = (QpNumber(0), Position(0), Psn(0));
+        Self { number, mtu: 4096, position, psn, send: queue, receive: queue }
+    };
+
+    pub fn has_rings(&self) -> bool {
+        self.send.cq != 0
+    }
+}
+
 /// The first failure that a NIC itself saw on a queue pair.
 #[derive(Clone, Debug)]
 pub(crate) struct NicFault {

@@ -78,6 +78,7 @@ class Buffer:
         self._context = context = Context(
             group,
             peer_memory=allow_nvlink_for_low_latency_mode or not low_latency_mode,
+            connections="remote" if low_latency_mode else "rail",
             abort_on_rank_failure=not enable_shrink,
         )
         self.rank, self.group_size = context.rank, context.size

@@ -71,7 +71,8 @@ class ElasticBuffer:
         self.group, self.num_bytes = group, count("num_bytes", num_bytes, 1, 2**40)
         self.num_max_tokens_per_rank = num_max_tokens_per_rank
         self.allow_multiple_reduction = allow_multiple_reduction
-        self._context = Context(group, timeout=num_gpu_timeout_secs)
+        connections = "rail" if allow_hybrid_mode else "remote"
+        self._context = Context(group, timeout=num_gpu_timeout_secs, connections=connections)
         self.rank_idx, self.num_ranks = self._context.rank, self._context.size
         size = min(self.num_bytes, STREAMING_BYTES[self._context.device.type])
         self._exchange = Exchange(self._context, size)

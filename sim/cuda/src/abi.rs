@@ -1,5 +1,5 @@
 //! The driver's types and constants, under the names that `cuda.h` uses.
-#![allow(non_camel_case_types, missing_docs)]
+#![allow(non_camel_case_types, non_snake_case, missing_docs)]
 
 use std::ffi::{c_int, c_uint, c_ulonglong, c_void};
 
@@ -13,6 +13,8 @@ pub type CUmemRangeHandleType = c_int;
 pub type CUstreamCaptureMode = c_int;
 pub type CUstreamCaptureStatus = c_int;
 pub type CUdeviceptr = c_ulonglong;
+pub type CUmemAllocationHandleType = c_int;
+pub type CUmemGenericAllocationHandle = c_ulonglong;
 pub type CUcontext = *mut c_void;
 pub type CUstream = *mut c_void;
 pub type CUmodule = *mut c_void;
@@ -81,6 +83,30 @@ pub const CU_MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
 pub const CU_MEMHOSTREGISTER_IOMEMORY: c_uint = 4;
 pub const CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
 pub const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: CUmemRangeHandleType = 1;
+pub const CU_MEM_ALLOCATION_TYPE_PINNED: c_int = 1;
+pub const CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR: c_int = 1;
+pub const CU_MEM_LOCATION_TYPE_DEVICE: c_int = 1;
+pub const CU_MEM_ACCESS_FLAGS_PROT_READWRITE: c_int = 3;
+
+#[repr(C)]
+pub struct CUmemLocation {
+    pub r#type: c_int,
+    pub id: c_int,
+}
+
+#[repr(C)]
+pub struct CUmemAccessDesc {
+    pub location: CUmemLocation,
+    pub flags: c_int,
+}
+
+#[repr(C, align(8))]
+pub struct CUmemAllocationProp {
+    pub r#type: c_int,
+    pub requestedHandleTypes: CUmemAllocationHandleType,
+    pub location: CUmemLocation,
+    pub _after_location: [u8; 16],
+}
 
 #[repr(C)]
 pub struct CUipcMemHandle {

@@ -13,6 +13,7 @@ mod memory;
 mod module;
 mod status;
 mod stream;
+mod virtual_memory;
 
 pub use context::*;
 pub use device::*;
@@ -20,6 +21,7 @@ pub use memory::*;
 pub use module::*;
 pub use status::*;
 pub use stream::*;
+pub use virtual_memory::*;
 
 wavebell_sim::symbols! {
     cuInit cuGetErrorString
@@ -28,6 +30,9 @@ wavebell_sim::symbols! {
     cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxGetCurrent cuCtxSetCurrent
     cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxEnablePeerAccess
     cuMemAlloc_v2 cuMemFree_v2 cuPointerGetAttribute cuPointerSetAttribute
+    cuMemGetAddressRange_v2 cuMemCreate cuMemRelease cuMemRetainAllocationHandle
+    cuMemExportToShareableHandle cuMemImportFromShareableHandle
+    cuMemAddressReserve cuMemAddressFree cuMemMap cuMemSetAccess cuMemUnmap
     cuMemHostRegister_v2 cuMemHostGetDevicePointer_v2 cuMemHostUnregister
     cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2
     cuIpcGetMemHandle cuIpcOpenMemHandle_v2 cuIpcCloseMemHandle cuMemGetHandleForAddressRange

@@ -51,6 +51,19 @@ pub unsafe extern "C" fn cuPointerGetAttribute(
     })
 }
 
+/// The start and the size of the allocation or the mapping that holds `address`.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn cuMemGetAddressRange_v2(
+    start: Out<CUdeviceptr>,
+    bytes: Out<usize>,
+    address: CUdeviceptr,
+) -> CUresult {
+    Cuda::answer("cuMemGetAddressRange", start, |runtime| {
+        let range = current().and_then(|_| runtime.allocation(address))?.buffer.range();
+        bytes.set(|| Ok((range.end - range.start) as usize)).map(|()| range.start)
+    })
+}
+
 /// Takes `CU_POINTER_ATTRIBUTE_SYNC_MEMOPS`, which changes nothing, since only asynchronous copies
 /// are modelled.
 #[cfg_attr(exported, unsafe(no_mangle))]

@@ -11,6 +11,7 @@ pub type hipStreamCaptureMode = c_int;
 pub type hipStreamCaptureStatus = c_int;
 pub type hipMemcpyKind = c_int;
 pub type hipMemAllocationGranularity_flags = c_int;
+pub type hipMemAllocationHandleType = c_int;
 pub type hipMemGenericAllocationHandle_t = *mut c_void;
 pub type hipEvent_t = *mut c_void;
 pub type hipDeviceptr_t = *mut c_void;
@@ -75,6 +76,7 @@ pub const hipEventBlockingSync: c_uint = 1;
 pub const hipEventDisableTiming: c_uint = 2;
 pub const hipIpcMemLazyEnablePeerAccess: c_uint = 1;
 pub const hipMemAllocationTypePinned: c_int = 1;
+pub const hipMemHandleTypePosixFileDescriptor: hipMemAllocationHandleType = 1;
 pub const hipMemLocationTypeDevice: c_int = 1;
 pub const hipMemAccessFlagsProtReadWrite: c_int = 3;
 pub const HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL: hipPointer_attribute = 9;
@@ -110,6 +112,12 @@ pub struct hipMemAllocationProp {
 pub struct hipMemAccessDesc {
     pub location: hipMemLocation,
     pub flags: c_int,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct hsa_amd_vmem_alloc_handle_t {
+    pub handle: u64,
 }
 
 /// The fields that the stand-in fills. Those between them read as zero.

@@ -139,3 +139,15 @@ pub extern "C" fn hipDeviceEnablePeerAccess(peer: c_int, flags: c_uint) -> hipEr
         runtime.enable_peer_access(current(), runtime.ordinal(peer)?)
     })
 }
+
+/// The release of HIP that the stand-in plays: that of its headers, unless the environment names another.
+pub(crate) fn version() -> c_int {
+    let named = std::env::var("WAVEBELL_STANDIN_HIP_VERSION").ok();
+    named.and_then(|number| number.parse().ok()).unwrap_or(60_200_000)
+}
+
+/// The release, as 10,000,000 times its major number and 100,000 times its minor one.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hipRuntimeGetVersion(number: Out<c_int>) -> hipError_t {
+    Hip::answer("hipRuntimeGetVersion", number, |_| Ok(version()))
+}

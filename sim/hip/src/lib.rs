@@ -41,6 +41,8 @@ wavebell_sim::symbols! {
     hipMalloc hipExtMallocWithFlags hipFree hipMemGetAddressRange hipPointerGetAttribute
     hipMemGetAllocationGranularity hipMemCreate hipMemRelease hipMemRetainAllocationHandle
     hipMemAddressReserve hipMemAddressFree hipMemMap hipMemSetAccess hipMemUnmap
+    hipRuntimeGetVersion hipMemImportFromShareableHandle hsa_amd_vmem_retain_alloc_handle
+    hsa_amd_vmem_export_shareable_handle hsa_amd_vmem_handle_release
     hipHostRegister hipHostGetDevicePointer hipHostUnregister
     hipMemcpyHtoDAsync hipMemcpyDtoHAsync hipMemcpyDtoDAsync
     hipIpcGetMemHandle hipIpcOpenMemHandle hipIpcCloseMemHandle hsa_amd_portable_export_dmabuf

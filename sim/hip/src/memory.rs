@@ -235,14 +235,12 @@ pub extern "C" fn hsa_amd_portable_export_dmabuf(
 ) -> c_uint {
     /// How far into its dma-buf an allocation lies, since the real runtime cuts many from one.
     const LEAD: u64 = 1 << 16;
-    const HSA_STATUS_ERROR: c_uint = 0x1000;
-    let export = |runtime: &Runtime| {
+    Hip::hsa(|runtime| {
         let at = address(pointer);
         let within = LEAD + at - runtime.allocation(at)?.buffer.address();
         offset.set(|| Ok(within))?;
         file.set(|| runtime.export_dma_buf(at, bytes, within).map(IntoRawFd::into_raw_fd))
-    };
-    Hip::runtime().and_then(export).map_or(HSA_STATUS_ERROR, |()| 0)
+    })
 }
 
 /// Where a stand-in NIC finds these bytes of device memory, or null. It is no function of HIP.

@@ -2,7 +2,7 @@
 
 use crate::abi::*;
 use std::cell::Cell;
-use std::ffi::c_char;
+use std::ffi::{c_char, c_uint};
 use std::sync::OnceLock;
 use wavebell_gfx942::Gfx942;
 use wavebell_sim::runtime::ffi::{Interface, Out, status_text};
@@ -28,6 +28,14 @@ thread_local! {
 }
 
 pub(crate) struct Hip;
+
+impl Hip {
+    /// Makes a call of the HSA runtime, which leaves HIP's last error alone.
+    pub fn hsa(call: impl FnOnce(&Runtime) -> Result) -> c_uint {
+        const HSA_STATUS_ERROR: c_uint = 0x1000;
+        Self::runtime().and_then(call).map_or(HSA_STATUS_ERROR, |()| 0)
+    }
+}
 
 impl Interface for Hip {
     type Machine = Gfx942;

@@ -3,8 +3,9 @@
 use crate::abi::*;
 use crate::memory::{address, to_pointer};
 use crate::status::{Hip, Runtime};
-use std::ffi::{c_ulonglong, c_void};
+use std::ffi::{c_int, c_uint, c_ulonglong, c_void};
 use std::ops::Range;
+use std::os::fd::IntoRawFd;
 use wavebell_sim::runtime::ffi::{Interface, Out};
 use wavebell_sim::runtime::{Cause, GRANULARITY, Ordinal, Result, fail, require};
 
@@ -51,7 +52,9 @@ pub unsafe extern "C" fn hipMemCreate(
     Hip::answer("hipMemCreate", handle, |runtime| {
         require(flags == 0, "the flags must be 0")?;
         // SAFETY: HIP's caller passes null or valid properties.
-        Ok(runtime.create_memory(unsafe { owner(runtime, properties) }?, bytes)?.pointer())
+        let device = unsafe { owner(runtime, properties) }?;
+        // The HSA runtime exports memory whatever kind of handle was asked for.
+        Ok(runtime.create_memory(device, bytes, true)?.pointer())
     })
 }
 
@@ -72,6 +75,57 @@ pub extern "C" fn hipMemRetainAllocationHandle(
     })
 }
 
+/// The memory of a file descriptor. Before ROCm 7.1, `file` points to that, and from then on it is that.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub unsafe extern "C" fn hipMemImportFromShareableHandle(
+    handle: Out<hipMemGenericAllocationHandle_t>,
+    file: *mut c_void,
+    kind: hipMemAllocationHandleType,
+) -> hipError_t {
+    Hip::answer("hipMemImportFromShareableHandle", handle, |runtime| {
+        require(kind == hipMemHandleTypePosixFileDescriptor, "only file descriptors are modelled")?;
+        let file = match crate::device::version() >= 70_100_000 {
+            true => c_int::try_from(file.addr()).ok(),
+            // SAFETY: HIP's caller passes null or a pointer to a descriptor.
+            false => unsafe { file.cast::<c_int>().as_ref() }.copied(),
+        };
+        Ok(runtime.import_memory(crate::device::current(), file.unwrap_or(-1))?.pointer())
+    })
+}
+
+/// [`hipMemRetainAllocationHandle`] in the HSA runtime, which HIP loads.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hsa_amd_vmem_retain_alloc_handle(
+    memory: Out<hsa_amd_vmem_alloc_handle_t>,
+    pointer: *mut c_void,
+) -> c_uint {
+    Hip::hsa(|runtime| {
+        memory.set(|| {
+            let handle = address(runtime.retain_memory(address(pointer))?.pointer());
+            Ok(hsa_amd_vmem_alloc_handle_t { handle })
+        })
+    })
+}
+
+/// A file descriptor of the memory. The function is of the HSA runtime.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hsa_amd_vmem_export_shareable_handle(
+    file: Out<c_int>,
+    memory: hsa_amd_vmem_alloc_handle_t,
+    flags: u64,
+) -> c_uint {
+    Hip::hsa(|runtime| {
+        require(flags == 0, "the flags must be 0")?;
+        file.set(|| Ok(runtime.export_memory(to_pointer(memory.handle).into())?.into_raw_fd()))
+    })
+}
+
+/// [`hipMemRelease`] in the HSA runtime.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub extern "C" fn hsa_amd_vmem_handle_release(memory: hsa_amd_vmem_alloc_handle_t) -> c_uint {
+    Hip::hsa(|runtime| runtime.release_memory(to_pointer(memory.handle).into()))
+}
+
 /// Addresses with nothing behind them. The hint is not taken, as HIP allows.
 #[cfg_attr(exported, unsafe(no_mangle))]
 pub extern "C" fn hipMemAddressReserve(
@@ -83,13 +137,7 @@ pub extern "C" fn hipMemAddressReserve(
 ) -> hipError_t {
     Hip::answer("hipMemAddressReserve", pointer, |runtime| {
         require(flags == 0, "the flags must be 0")?;
-        if !GRANULARITY.is_multiple_of(alignment.max(1)) {
-            return fail(
-                Cause::NotSupported,
-                format!("an alignment of {alignment} is not modelled"),
-            );
-        }
-        runtime.reserve_addresses(bytes).map(to_pointer)
+        runtime.reserve_addresses(bytes, alignment).map(to_pointer)
     })
 }
 

@@ -237,7 +237,9 @@ impl Program for Bench<'_> {
     }
 
     fn run(&self, context: &Context<'_>) -> Result<Vec<String>> {
-        let mut fabric = Fabric::connect(context.job.clone(), context.gpu, &context.config)?;
+        let mut config = context.config.clone();
+        config.connections = wavebell::Connections::Remote;
+        let mut fabric = Fabric::connect(context.job.clone(), context.gpu, &config)?;
         if self.by_sdma {
             if hosts(&fabric).len() > 1 {
                 return Err(Problem::usage(

@@ -12,7 +12,7 @@ use crate::cli::run::summary::Summary;
 use clap::Args;
 use serde_json::json;
 use wavebell::moe::Phases;
-use wavebell::{Fabric, Shape, Symmetric};
+use wavebell::{Shape, Symmetric};
 use wavebell_kernels::experts::AddClock;
 
 #[derive(Args)]
@@ -67,8 +67,7 @@ impl Program for Arguments {
 
     fn run(&self, rank: &Context<'_>) -> Result<Vec<String>> {
         let workload = self.flags.workload(rank.job.size(), false)?;
-        let config = self.flags.config(&rank.job, &rank.config);
-        let fabric = Fabric::connect(rank.job.clone(), rank.gpu, &config)?;
+        let fabric = self.flags.connect(rank)?;
         let (context, job) = (fabric.context(), fabric.job());
         let mut layer = Layer::new(context, &workload)?;
         let (batch, plan) = (layer.load(0)?, layer.plan);
@@ -113,7 +112,7 @@ impl Program for Arguments {
             }
         }
         layer.check(&batch, 0)?;
-        let summary = Summary::gather(&fabric, &config)?;
+        let summary = Summary::gather(&fabric, &rank.config)?;
         fabric.close()?;
         Ok(report.finish(&self.job, &summary))
     }

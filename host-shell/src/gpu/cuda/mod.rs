@@ -31,6 +31,7 @@ mod context;
 mod ipc;
 mod rdma;
 mod sys;
+mod virtual_memory;
 
 /// The newest architecture to build for. The driver compiles PTX for any later one.
 const NEWEST: i32 = 90;

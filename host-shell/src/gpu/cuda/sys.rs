@@ -36,6 +36,21 @@ pub const CU_MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
 pub const CU_MEMHOSTREGISTER_IOMEMORY: c_uint = 4;
 pub const CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
 pub const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_int = 1;
+pub const CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR: c_int = 1;
+pub const CU_MEM_LOCATION_TYPE_DEVICE: c_int = 1;
+pub const CU_MEM_ACCESS_FLAGS_PROT_READWRITE: c_int = 3;
+
+#[repr(C)]
+pub struct CUmemLocation {
+    pub r#type: c_int,
+    pub id: c_int,
+}
+
+#[repr(C)]
+pub struct CUmemAccessDesc {
+    pub location: CUmemLocation,
+    pub flags: c_int,
+}
 
 /// `CUipcMemHandle`, which is passed by value.
 #[repr(C)]
@@ -65,6 +80,16 @@ api! {
     cuIpcGetMemHandle(*mut IpcMemHandle, Address) -> Status;
     cuIpcOpenMemHandle_v2(*mut Address, IpcMemHandle, c_uint) -> Status;
     cuIpcCloseMemHandle(Address) -> Status;
+    cuMemGetAddressRange_v2(*mut Address, *mut usize, Address) -> Status;
+    cuMemRetainAllocationHandle(*mut c_ulonglong, Pointer) -> Status;
+    cuMemExportToShareableHandle(Pointer, c_ulonglong, c_int, c_ulonglong) -> Status;
+    cuMemImportFromShareableHandle(*mut c_ulonglong, Pointer, c_int) -> Status;
+    cuMemRelease(c_ulonglong) -> Status;
+    cuMemAddressReserve(*mut Address, usize, usize, Address, c_ulonglong) -> Status;
+    cuMemAddressFree(Address, usize) -> Status;
+    cuMemMap(Address, usize, usize, c_ulonglong, c_ulonglong) -> Status;
+    cuMemSetAccess(Address, usize, *const CUmemAccessDesc, usize) -> Status;
+    cuMemUnmap(Address, usize) -> Status;
     cuMemHostRegister_v2(Pointer, usize, c_uint) -> Status;
     cuMemHostGetDevicePointer_v2(*mut Address, Pointer, c_uint) -> Status;
     cuMemHostUnregister(Pointer) -> Status;

@@ -30,6 +30,7 @@ mod device;
 mod ipc;
 mod rdma;
 mod sys;
+mod virtual_memory;
 
 pub(super) fn count(kind: GpuKind) -> Result<u32> {
     let (api, mut count) = (api(kind)?, 0);

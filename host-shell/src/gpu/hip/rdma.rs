@@ -12,7 +12,7 @@ use std::ptr::null_mut;
 impl Hip {
     /// # Safety
     /// `F` is the type that the header gives the function.
-    unsafe fn late<F: Copy>(&self, name: &str) -> Result<F> {
+    pub(super) unsafe fn late<F: Copy>(&self, name: &str) -> Result<F> {
         // SAFETY: the caller guarantees the type, and the library stays loaded.
         let function = unsafe { self.device.api.library.function(name) };
         function.ok_or_else(|| Error::Gpu(format!("this ROCm has no {name}")))
@@ -52,11 +52,10 @@ impl Rdma for Hip {
         type Call = unsafe extern "C" fn(Pointer, usize, *mut c_int, *mut u64) -> c_uint;
         let (name, mut file, mut offset) = ("hsa_amd_portable_export_dmabuf", -1, 0);
         // SAFETY: the type is that of `hsa_ext_amd.h`, and the pointers are to live values.
-        match unsafe { self.late::<Call>(name)?(address as Pointer, len, &mut file, &mut offset) } {
-            // SAFETY: the descriptor is new, and the caller's to close.
-            0 => Ok((unsafe { OwnedFd::from_raw_fd(file) }, offset)),
-            status => Err(Error::Gpu(format!("{name} failed ({status:#x})"))),
-        }
+        let status =
+            unsafe { self.late::<Call>(name)?(address as Pointer, len, &mut file, &mut offset) };
+        // SAFETY: the descriptor is new, and the caller's to close.
+        sys::check_hsa(name, status).map(|()| (unsafe { OwnedFd::from_raw_fd(file) }, offset))
     }
 
     fn map_registers(&self, page: *mut u8, len: usize) -> Result<u64> {

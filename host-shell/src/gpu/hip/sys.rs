@@ -1,7 +1,9 @@
 //! The part of `hip_runtime_api.h` that wavebell calls, for HIP 6 and later.
+#![allow(non_camel_case_types)]
 
+use crate::Error;
 use crate::gpu::library::api;
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_ulonglong, c_void};
 
 pub type Status = c_int;
 pub type Pointer = *mut c_void;
@@ -25,6 +27,32 @@ pub const HIP_HOST_REGISTER_MAPPED: c_uint = 2;
 pub const HIP_DEVICE_MALLOC_UNCACHED: c_uint = 3;
 pub const HIP_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
 pub const HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL: c_int = 9;
+pub const HIP_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR: c_int = 1;
+pub const HIP_MEM_LOCATION_TYPE_DEVICE: c_int = 1;
+pub const HIP_MEM_ACCESS_FLAGS_PROT_READ_WRITE: c_int = 3;
+
+#[repr(C)]
+pub struct hipMemLocation {
+    pub r#type: c_int,
+    pub id: c_int,
+}
+
+#[repr(C)]
+pub struct hipMemAccessDesc {
+    pub location: hipMemLocation,
+    pub flags: c_int,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct hsa_amd_vmem_alloc_handle_t {
+    pub handle: u64,
+}
+
+/// Turns the status of `call`, which is of the HSA runtime, into a result.
+pub fn check_hsa(call: &str, status: c_uint) -> crate::Result<()> {
+    if status == 0 { Ok(()) } else { Err(Error::Gpu(format!("{call} failed ({status:#x})"))) }
+}
 
 /// `hipIpcMemHandle_t`, which is passed by value.
 #[repr(C)]
@@ -57,6 +85,14 @@ api! {
     hipIpcGetMemHandle(*mut IpcMemHandle, Pointer) -> Status;
     hipIpcOpenMemHandle(*mut Pointer, IpcMemHandle, c_uint) -> Status;
     hipIpcCloseMemHandle(Pointer) -> Status;
+    hipRuntimeGetVersion(*mut c_int) -> Status;
+    hipMemImportFromShareableHandle(*mut Pointer, Pointer, c_int) -> Status;
+    hipMemRelease(Pointer) -> Status;
+    hipMemAddressReserve(*mut Pointer, usize, usize, Pointer, c_ulonglong) -> Status;
+    hipMemAddressFree(Pointer, usize) -> Status;
+    hipMemMap(Pointer, usize, usize, Pointer, c_ulonglong) -> Status;
+    hipMemSetAccess(Pointer, usize, *const hipMemAccessDesc, usize) -> Status;
+    hipMemUnmap(Pointer, usize) -> Status;
     hipDeviceEnablePeerAccess(c_int, c_uint) -> Status;
     hipMemcpyDtoDAsync(Pointer, Pointer, usize, Pointer) -> Status;
     hipHostRegister(Pointer, usize, c_uint) -> Status;

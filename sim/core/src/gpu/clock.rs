@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 pub enum Clock {
     /// One tick for each instruction that any wave executes, so that a seed repeats a run exactly.
     Instructions,
-    /// Real time, for kernels that wait for other threads. A gap between two readings counts for
-    /// 50 ms at most, so a timeout does not fire because the process was kept off the cores.
+    /// Real time, for kernels that wait for other threads. A gap of under a second between two readings
+    /// counts for 50 ms at most, so a timeout does not fire because the process was kept off the cores.
+    /// A longer one counts whole, since a real GPU runs on while its process is stopped.
     Wall,
 }
 
@@ -21,6 +22,7 @@ pub(super) struct Counter {
 
 impl Counter {
     const LONGEST_GAP: Duration = Duration::from_millis(50);
+    const SHORTEST_STOP: Duration = Duration::from_secs(1);
     /// Just short of a wrap of the low 32 bits, as on a GPU that has been up for a while.
     const START: u64 = (1 << 32) - 1_000_000_000;
 
@@ -33,7 +35,8 @@ impl Counter {
             return Self::START + instructions;
         }
         let before = std::mem::replace(&mut self.last_read, Instant::now());
-        self.elapsed += (self.last_read - before).min(Self::LONGEST_GAP);
+        let gap = self.last_read - before;
+        self.elapsed += if gap < Self::SHORTEST_STOP { gap.min(Self::LONGEST_GAP) } else { gap };
         Self::START + (self.elapsed.as_nanos() * u128::from(self.hz) / 1_000_000_000) as u64
     }
 }

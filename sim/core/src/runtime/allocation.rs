@@ -3,25 +3,25 @@
 
 use super::alias::Alias;
 use crate::{Buffer, Gpu, Machine, MemoryKind};
-use memmap2::MmapMut;
+use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, memfd_create};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 /// It must be freed on every GPU before it is dropped.
 pub(super) struct Allocation {
     pub buffer: Buffer,
     pub name: Name,
-    /// How often it has been opened through IPC, which is never for one of this process's own. An
-    /// opened one holds a shared lock on the file.
+    /// How often it has been opened through IPC or imported, which is never for one of this process's
+    /// own. An opened one holds a shared lock on the file.
     pub opens: u32,
     /// Whether the program has mapped it at addresses that it has reserved.
     pub is_mapping: bool,
     pub alias: Option<Alias>,
     file: File,
-    _pages: MmapMut,
+    _pages: MmapRaw,
 }
 
 /// What an IPC handle holds.
@@ -34,6 +34,15 @@ pub(super) struct Name {
 }
 
 impl Name {
+    fn of(file: &File, kind: MemoryKind) -> io::Result<Self> {
+        Ok(Self {
+            process: std::process::id().into(),
+            descriptor: file.as_raw_fd() as u64,
+            inode: file.metadata()?.ino(),
+            uncached: kind == MemoryKind::Uncached,
+        })
+    }
+
     pub fn to_bytes(self) -> [u8; 64] {
         bytemuck::cast([
             self.process,
@@ -58,27 +67,33 @@ impl Name {
     }
 }
 
+/// The name of every file of device memory.
+pub(super) const MEMORY_FILE: &str = "simulated GPU";
+
 pub(super) fn memory_file() -> io::Result<File> {
-    Ok(memfd_create("simulated GPU", MemfdFlags::CLOEXEC)?.into())
+    Ok(memfd_create(MEMORY_FILE, MemfdFlags::CLOEXEC)?.into())
+}
+
+/// A file of `len` bytes of noise.
+pub(super) fn noise_file(len: usize, seed: u64) -> io::Result<File> {
+    let (file, mut rng, mut noise) = (memory_file()?, fastrand::Rng::with_seed(seed), [0; 1 << 16]);
+    for start in (0..len).step_by(noise.len()) {
+        let part = &mut noise[..(len - start).min(1 << 16)];
+        rng.fill(part);
+        file.write_all_at(part, start as u64)?;
+    }
+    Ok(file)
+}
+
+fn map_anywhere<M: Machine>(gpu: &mut Gpu<M>, kind: MemoryKind, pages: &MmapRaw) -> Buffer {
+    // SAFETY: an allocation keeps its pages mapped until the buffer has been freed.
+    unsafe { gpu.map_as(kind, pages.as_mut_ptr(), pages.len()) }
 }
 
 impl Allocation {
-    /// `len` bytes of noise, at a reserved `address` if there is one.
-    pub fn new<M: Machine>(
-        gpu: &mut Gpu<M>,
-        kind: MemoryKind,
-        (len, address): (usize, Option<u64>),
-        seed: u64,
-    ) -> io::Result<Self> {
-        let file = memory_file()?;
-        file.set_len(len as u64)?;
-        let name = Name {
-            process: std::process::id().into(),
-            descriptor: file.as_raw_fd() as u64,
-            inode: file.metadata()?.ino(),
-            uncached: kind == MemoryKind::Uncached,
-        };
-        Self::map(gpu, kind, file, name, Some(seed), address)
+    /// The memory of `file`, which this process has made.
+    pub fn new<M: Machine>(gpu: &mut Gpu<M>, kind: MemoryKind, file: File) -> io::Result<Self> {
+        Self::map(Name::of(&file, kind)?, file, |pages| map_anywhere(gpu, kind, pages))
     }
 
     pub fn open<M: Machine>(gpu: &mut Gpu<M>, name: Name) -> io::Result<Self> {
@@ -88,33 +103,33 @@ impl Allocation {
         }
         let file = File::options().read(true).write(true).open(path)?;
         file.lock_shared()?;
-        Self::map(gpu, name.kind_on_peer(), file, name, None, None)
+        let opened = Self::map(name, file, |pages| map_anywhere(gpu, name.kind_on_peer(), pages))?;
+        Ok(Self { opens: 1, ..opened })
     }
 
-    /// `noise` is the seed for new memory.
-    fn map<M: Machine>(
+    /// The memory of `file`, at an `address` that the program has reserved.
+    pub fn at<M: Machine>(
         gpu: &mut Gpu<M>,
-        kind: MemoryKind,
+        address: u64,
         file: File,
-        name: Name,
-        noise: Option<u64>,
-        address: Option<u64>,
+        is_imported: bool,
     ) -> io::Result<Self> {
-        // SAFETY: the pages are only borrowed while nobody else knows of the file.
-        let mut pages = unsafe { MmapMut::map_mut(&file) }?;
-        if let Some(seed) = noise {
-            fastrand::Rng::with_seed(seed).fill(&mut pages);
-        }
-        // SAFETY: they stay mapped until the buffer has been freed.
-        let buffer = unsafe {
-            match address {
-                Some(address) => Buffer::borrowed(address, pages.as_mut_ptr(), pages.len()),
-                None => gpu.map_as(kind, pages.as_mut_ptr(), pages.len()),
-            }
-        };
-        gpu.map_peer(kind, &buffer);
-        let (opens, is_mapping) = (noise.is_none().into(), address.is_some());
-        Ok(Self { buffer, name, opens, is_mapping, alias: None, file, _pages: pages })
+        let name = Name::of(&file, MemoryKind::Device)?;
+        // SAFETY: the pages stay mapped until the buffer has been freed.
+        let place =
+            |pages: &MmapRaw| unsafe { Buffer::borrowed(address, pages.as_mut_ptr(), pages.len()) };
+        let mapping = Self::map(name, file, place)?;
+        gpu.map_peer(
+            if is_imported { name.kind_on_peer() } else { MemoryKind::Device },
+            &mapping.buffer,
+        );
+        Ok(Self { opens: is_imported.into(), is_mapping: true, ..mapping })
+    }
+
+    fn map(name: Name, file: File, place: impl FnOnce(&MmapRaw) -> Buffer) -> io::Result<Self> {
+        let pages = MmapRaw::map_raw(&file)?;
+        let buffer = place(&pages);
+        Ok(Self { buffer, name, opens: 0, is_mapping: false, alias: None, file, _pages: pages })
     }
 
     /// Whether it came from this process's call for ordinary memory.

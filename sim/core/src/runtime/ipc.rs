@@ -7,7 +7,7 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 
 impl<M: Machine> Runtime<M> {
-    fn check_sharing(&self) -> Result {
+    pub(super) fn check_sharing(&self) -> Result {
         match self.settings.peers {
             true => Ok(()),
             false => fail(Cause::PeerAccessUnsupported, "WAVEBELL_STANDIN_PEERS is 0"),
@@ -51,7 +51,11 @@ impl<M: Machine> Runtime<M> {
             it.opens -= u32::from(stays_open);
             stays_open
         })?;
-        if stays_open { Ok(()) } else { self.release(address, |it| it.opens > 0).map(drop) }
+        if stays_open {
+            Ok(())
+        } else {
+            self.release(address, |it| it.opens > 0 && !it.is_mapping).map(drop)
+        }
     }
 
     /// Lets `user` use all that has been and will be allocated on `owner`.

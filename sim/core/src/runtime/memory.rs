@@ -1,11 +1,12 @@
 //! Device memory, registered host memory, and copies between them.
 
 use super::alias::Alias;
-use super::allocation::Allocation;
+use super::allocation::{Allocation, noise_file};
 use super::queue::{Command, End};
 use super::{Cause, Handle, Ordinal, Result, Runtime, fail, require};
 use crate::{Buffer, Machine, MemoryKind};
 use std::ffi::c_void;
+use std::fs::File;
 use std::ops::Range;
 
 /// The size of each device's memory.
@@ -29,36 +30,17 @@ impl<M: Machine> Runtime<M> {
     /// The address of new memory, full of noise. The host can dereference it if the [`Rules`](super::Rules)
     /// say so, or if it is of the kind that is registered, which then every device can use.
     pub fn allocate(&self, device: Ordinal, kind: MemoryKind, bytes: usize) -> Result<u64> {
-        self.allocate_at(device, kind, bytes, None)
-    }
-
-    /// The same, or the memory of a mapping at an `address` that has been reserved.
-    pub(super) fn allocate_at(
-        &self,
-        device: Ordinal,
-        kind: MemoryKind,
-        bytes: usize,
-        address: Option<u64>,
-    ) -> Result<u64> {
         self.refuse_during_capture(None)?;
-        let (peers, on) = (self.peers.lock(), self.device(device));
-        let mut state = on.lock();
-        let own = state.allocations.iter().filter(|it| it.opens == 0);
-        let used: u64 = own.map(|it| it.buffer.range().end - it.buffer.address()).sum();
-        if bytes as u64 > DEVICE_BYTES - used {
-            let reason = format!("the simulated GPU has 4 GiB, and no room for {bytes} bytes more");
-            return fail(Cause::OutOfMemory, reason);
-        }
-        let allocation =
-            Allocation::new(&mut state.gpu, kind, (bytes, address), on.config.seed ^ used);
+        let file = self.new_file(device, bytes)?;
+        let (peers, mut state) = (self.peers.lock(), self.device(device).lock());
+        let allocation = Allocation::new(&mut state.gpu, kind, file);
         let mut allocation = allocation.or_else(|error| fail(Cause::OutOfMemory, error))?;
         let is_hosts = kind == MemoryKind::Registered;
         if is_hosts || self.rules.has_large_bar {
             allocation.alias = Alias::of(&allocation.buffer);
         }
-        let is_user = |&user: &Ordinal| {
-            user != device && address.is_none() && (is_hosts || peers.contains(&(user, device)))
-        };
+        let is_user =
+            |&user: &Ordinal| user != device && (is_hosts || peers.contains(&(user, device)));
         for user in self.ordinals().filter(is_user) {
             allocation.show_to(&mut self.device(user).lock().gpu);
         }
@@ -66,6 +48,18 @@ impl<M: Machine> Runtime<M> {
             state.queue.serialise();
         }
         Ok(state.allocations.push_mut(allocation).buffer.address())
+    }
+
+    /// `bytes` of noise, if `device` has room for them.
+    pub(super) fn new_file(&self, device: Ordinal, bytes: usize) -> Result<File> {
+        let size = |it: &Allocation| it.buffer.range().end - it.buffer.address();
+        let on = self.device(device);
+        let used: u64 = on.lock().allocations.iter().filter(|it| it.opens == 0).map(size).sum();
+        if bytes as u64 > DEVICE_BYTES.saturating_sub(used) {
+            let reason = format!("the simulated GPU has 4 GiB, and no room for {bytes} bytes more");
+            return fail(Cause::OutOfMemory, reason);
+        }
+        noise_file(bytes, on.config.seed ^ used).or_else(|error| fail(Cause::OutOfMemory, error))
     }
 
     /// Waits for its device's work, and frees the allocation that starts at `address`.

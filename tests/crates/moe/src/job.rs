@@ -21,6 +21,7 @@ impl Setup {
         let mut config = Config::default();
         (config.nic, config.peer_memory, config.timeout) =
             (Family::Mlx5, true, Duration::from_secs(60));
+        config.connections = wavebell::Connections::Remote;
         Self { ranks, hosts, config, rails_only: false, gpus: [Gpu::cpu(), Gpu::cpu()] }
     }
 

@@ -53,7 +53,7 @@ bool soft_complete(Queue *, uint32_t status, const Request *);
 }
 
 struct Counters {
-    long calls, failing_call, live, complaints, post_sends, sends, dma_bufs, peer_pins, gpu_rings;
+    long calls, failing_call, live, complaints, live_qps, post_sends, sends, dma_bufs, peer_pins, gpu_rings;
     long service_level, traffic_class, mtu, pkey_index, umems, second_pipeline, relayed;
     // Inline words that the host has posted on mlx5 while they could overtake a write.
     long unordered_words;
@@ -187,6 +187,10 @@ struct Cq : Thing {
 };
 
 struct Qp : Thing {
+    struct Counted {
+        Counted() { standin_counters.live_qps++; }
+        ~Counted() { standin_counters.live_qps--; }
+    } counted;
     ibv_qp handle{};
     uint32_t id = next_id();
     Domain *domain;

@@ -174,6 +174,7 @@ impl Arguments {
         let Setup { grid, local, lattice, whole } = &setup;
         let mut config = context.config.clone();
         config.peers = Some(lattice.peers(grid, job.rank()));
+        config.connections = wavebell::Connections::Remote;
         let mut fabric = Fabric::connect(job.clone(), gpu, &config)?;
         let plan = Plan::new(&mut fabric, grid, lattice)?;
         let fields = [fabric.alloc(lattice.field_len())?, fabric.alloc(lattice.field_len())?];

@@ -16,7 +16,7 @@ use layer::Layer;
 use serde_json::json;
 use std::time::{Duration, Instant};
 use wavebell::moe::Phases;
-use wavebell::{Fabric, MoeShape, Rank};
+use wavebell::{MoeShape, Rank};
 use workload::Flags;
 
 const DEFAULT_ROUNDS: u32 = 3;
@@ -53,8 +53,7 @@ impl Program for Arguments {
 
     fn run(&self, rank: &Context<'_>) -> Result<Vec<String>> {
         let workload = self.flags.workload(rank.job.size(), self.split)?;
-        let config = self.flags.config(&rank.job, &rank.config);
-        let fabric = Fabric::connect(rank.job.clone(), rank.gpu, &config)?;
+        let fabric = self.flags.connect(rank)?;
         let mut layer = Layer::new(fabric.context(), &workload)?;
         let phases: &[_] =
             if self.split { &[Phases::Send, Phases::Receive] } else { &[Phases::Both] };
@@ -74,7 +73,7 @@ impl Program for Arguments {
             progress.reach(round.into());
         }
         let (summary, plan, buffer_bytes) =
-            (Summary::gather(&fabric, &config)?, layer.plan, layer.buffer.bytes());
+            (Summary::gather(&fabric, &rank.config)?, layer.plan, layer.buffer.bytes());
         fabric.close()?;
 
         let MoeShape { tokens, hidden, experts, top_k, .. } = workload.shape;

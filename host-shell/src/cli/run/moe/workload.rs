@@ -5,10 +5,11 @@ use crate::cli::demand::Demand;
 use crate::cli::launch_size::LaunchSize;
 use crate::cli::options::{JobOptions, ReduceFlag, bytes, number};
 use crate::cli::problem::{Problem, Result};
+use crate::cli::ranks::Context;
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
 use wavebell::moe::{BufferOptions, DROPPED, Fp8, Layout, Payload, Placement, ScaleFormat};
-use wavebell::{Config, MoeShape, Rank};
+use wavebell::{Connections, Fabric, MoeShape};
 
 /// Defines the values of a flag, each with the value of the library's that it stands for.
 macro_rules! choices {
@@ -244,15 +245,19 @@ impl Flags {
         self.ids.value()
     }
 
-    /// `config`, with the peers that `--rails-only` leaves the rank of `job`.
-    pub fn config(&self, job: &wavebell::job::Job, config: &Config) -> Config {
-        let mut config = config.clone();
-        let rail =
-            |rank| job.placement().ranks_of(job.host_of(rank)).iter().position(|&it| it == rank);
-        let is_peer =
-            |&rank: &Rank| job.host_of(rank) == job.host() || rail(rank) == rail(job.rank());
-        config.peers = self.rails_only.then(|| (0..job.size()).map(Rank).filter(is_peer).collect());
-        config
+    /// Connects the rank, with no queue pair that the layer does not use.
+    pub fn connect(&self, rank: &Context<'_>) -> Result<Fabric> {
+        let mut config = rank.config.clone();
+        config.connections = if self.rails_only { Connections::Rail } else { Connections::Remote };
+        let fabric = Fabric::connect(rank.job.clone(), rank.gpu, &config)?;
+        let is_full = fabric.context().config().connections == Connections::Full;
+        let placement = rank.job.placement();
+        if self.rails_only && is_full && (2..rank.job.size()).contains(&placement.host_count()) {
+            return Err(Problem::usage(
+                "--rails-only: it needs --peer-memory, and hosts of equal size",
+            ));
+        }
+        Ok(fabric)
     }
 }
 

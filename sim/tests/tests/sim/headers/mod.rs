@@ -23,7 +23,7 @@ const HIP: Vendor = Vendor {
     name: "hip",
     headers: "WAVEBELL_HIP_INCLUDE",
     flags: &["-D__HIP_PLATFORM_AMD__"],
-    executor: &["sys.rs", "rdma.rs"],
+    executor: &["sys.rs", "rdma.rs", "virtual_memory.rs"],
     symbol: wavebell_hip_standin::symbol,
 };
 

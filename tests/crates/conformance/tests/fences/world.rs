@@ -11,7 +11,7 @@ use wavebell_core::moe::raw::{Blueprint, Spec};
 use wavebell_core::moe::{Exchange, Plan};
 use wavebell_core::raw::{
     Counters, Depth, Layout, NetRecord, Parameters, Paths, Position, Psn, QpRecord, QueueRecord,
-    RegionRecord, SdmaLayout, SdmaRecord, Side, mark_image, mark_words,
+    RegionRecord, SdmaLayout, SdmaRecord, Side, TimeoutWords, mark_image, mark_words,
 };
 use wavebell_core::{Address, Error, QpNumber, Rank, Reduce, Region, Sym, Team, WorkRing};
 use wavebell_fence_kernel::{Args, DATA, WIDE};
@@ -142,6 +142,7 @@ impl<M: Machine> World<M> {
             done,
             stopped,
             timeout: TIMEOUT,
+            timeout_words: TimeoutWords(0),
             links: 0,
         };
         let bus = self.bus.clone();

@@ -4,14 +4,15 @@ use crate::setups::Setup;
 use wavebell::layout::{Element, Op};
 use wavebell::moe::bf16;
 use wavebell::{
-    Code, Collective, Fabric, Gpu, GpuKind, Rank, Reduce, Result, SdmaEngine, Signal, Team,
+    Code, Collective, Connections, Fabric, Gpu, GpuKind, Rank, Reduce, Result, SdmaEngine, Signal,
+    Team,
 };
 use wavebell_gfx942::OBSERVER;
 use wavebell_test_support::{code, in_own_process, is_full, noise};
 
 fn setup(hosts: u32) -> Setup {
     let mut setup = Setup { hosts, ..Setup::plain() };
-    setup.config.peer_memory = true;
+    (setup.config.peer_memory, setup.config.connections) = (true, Connections::Remote);
     setup
 }
 
@@ -151,7 +152,9 @@ fn calls_of_every_kind_and_size_follow_each_other_under_jitter() {
 
 #[test]
 fn arrays_that_peers_cannot_map_go_through_the_nic() {
-    setup(2).run(4, |fabric| {
+    let mut setup = setup(2);
+    setup.config.connections = Connections::Full;
+    setup.run(4, |fabric| {
         let team = team_of_all(fabric, Reduce::Early)?;
         let (part, me) = (600_000, fabric.rank().index());
         let to = fabric.alloc_with(4 * part, wavebell::Access::NoAtomics)?;

@@ -4,9 +4,10 @@
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
 use wavebell::job::{Job, Options};
+use wavebell::layout::{Element, Op};
 use wavebell::{
-    Compare, Config, Context, Fabric, Family, Gpu, Net, Nic, Rank, Region, Scope, Shape, Signal,
-    Sym, TransportKind, kernel,
+    Collective, Compare, Config, Connections, Context, Fabric, Family, Gpu, Net, Nic, Rank, Reduce,
+    Region, Scope, Shape, Signal, Sym, TransportKind, kernel,
 };
 
 /// The start of `Counters` in `standin.hpp`.
@@ -16,6 +17,7 @@ struct Counters {
     failing_call: AtomicI64,
     live: AtomicI64,
     complaints: AtomicI64,
+    live_qps: AtomicI64,
 }
 
 fn counters() -> &'static Counters {
@@ -139,6 +141,36 @@ fn many_qps(config: &mut Config) {
     wavebell::run_threads(1, &Gpu::cpu(), config, replace_all).unwrap();
 }
 
+/// Eight ranks with four queue pairs to a peer. Prints how many the NIC has in all, on one host and on
+/// two, for each kind of connection.
+fn count_qps(config: &mut Config) {
+    (config.peer_memory, config.qps) = (true, 4);
+    for hosts in [1, 2] {
+        for connections in [Connections::Full, Connections::Remote, Connections::Rail] {
+            config.connections = connections;
+            let rank = |job| {
+                let mut fabric = Fabric::connect(job, &Gpu::cpu(), config)?;
+                let all: Vec<Rank> = (0..8).map(Rank).collect();
+                let team = fabric.heap().team_with(&all, 1, Reduce::Early)?.handle();
+                let (sum, one) =
+                    (Collective::AllReduce(Op::Sum, Element::U64), fabric.heap().alloc(1)?);
+                one.write(0, &[1u64])?;
+                fabric.context().stream_calls(None).collective(team, sum, one.sym(), one.sym())?;
+                fabric.context().wait()?;
+                assert_eq!(one.to_vec()?, [8]);
+                let live = counters().live_qps.load(SeqCst);
+                fabric.close().map(|()| live)
+            };
+            let jobs = Job::threads(8, &Options::default().with_hosts(hosts)).unwrap();
+            std::thread::scope(|scope| {
+                let mut ranks: Vec<_> =
+                    jobs.into_iter().map(|job| scope.spawn(|| rank(job))).collect();
+                println!("{}", ranks.remove(0).join().unwrap().unwrap());
+            });
+        }
+    }
+}
+
 /// Connects a context. Prints its transport, or else the error's variant and source.
 fn connect(config: &Config) {
     match Context::connect(Job::join(&Options::default()).unwrap(), &Gpu::cpu(), config) {
@@ -172,6 +204,7 @@ fn main() {
             connect(&config);
         }
         "many-qps" => many_qps(&mut config),
+        "count-qps" => count_qps(&mut config),
         "set-signal" => _ = wavebell::run_threads(1, &Gpu::cpu(), &config, set_signal).unwrap(),
         "two-nics" => on_two_nics(&config, work),
         "two-nics-mapped" => {

@@ -181,6 +181,20 @@ fn the_rings_of_any_number_of_queue_pairs_take_few_registrations() {
 }
 
 #[test]
+fn a_peer_that_is_never_reached_through_the_nic_gets_no_queue_pair() {
+    for &family in Family::ALL {
+        let machine = Fixture::with(family);
+        let Some(mut command) = on_stand_ins(&machine, "nic-rank") else { return };
+        let output =
+            succeed(command.args(["count-qps", family.name()]).env("WAVEBELL_TRANSPORT", "direct"));
+        counted(&output.stderr);
+        // Each of 8 ranks has 4 to each of these peers.
+        let peers = [8, 0, 0, 8, 4, 1];
+        assert_eq!(json_lines(&output), peers.map(|peers| json!(8 * 4 * peers)), "{family}");
+    }
+}
+
+#[test]
 fn direct_queues_pass_the_whole_conformance_suite() {
     conformance_suite("gpu");
 }
