@@ -9,6 +9,7 @@
 
 use crate::layout::raw::Link;
 use crate::layout::{self, Bytes, Layout, Piece, Source, Target, Workers};
+use crate::queue::SignalFlags;
 use crate::{Net, Nic, Qp, Rank, Refusal, Region, Result, Scope, Signal, Sym, View, arch};
 use bytemuck::{Pod, Zeroable};
 
@@ -187,7 +188,8 @@ impl Halo {
                     Sym::new(self.boxes, chunk.theirs.signal, 1),
                     Signal::Set(step.wrapping_add(1)),
                 );
-                let end = peer.post_signal_with(inbox, unsent, word, signal, is_unstaged)?;
+                let end =
+                    peer.post_signal(inbox, unsent, word, signal, SignalFlags::own(is_unstaged))?;
                 if is_unstaged {
                     self.note(net, chunk)?.set(0, end.to_note());
                 }

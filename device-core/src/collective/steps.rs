@@ -5,6 +5,7 @@ use super::fold::{Operation, Run};
 use super::schedule::{Schedule, Transfer};
 use super::stage::Step;
 use super::{Channel, Team};
+use crate::queue::SignalFlags;
 use crate::scope::Crew;
 use crate::{Nic, Peer, Rank, Result, Signal, Sym, View};
 
@@ -182,7 +183,8 @@ impl<N: Nic> Call<'_, N> {
                     Signal::Set(self.earlier_steps() + step.number() - u64::from(!is_last));
                 let word = channel.signal_of(schedule.team.index).cast();
                 let is_signaled = schedule.sends_from_arrays() & !from.is_empty();
-                let end = peer.post_signal_with(to, from, word, signal, is_signaled)?;
+                let end =
+                    peer.post_signal(to, from, word, signal, SignalFlags::own(is_signaled))?;
                 if is_signaled {
                     self.channel().notes().set(TICKETS + u64::from(member), end.to_note());
                 }

@@ -104,6 +104,11 @@ impl<'k, N: Nic> QpState<'k, N> {
     }
 
     #[inline(always)]
+    pub fn may_lack_atomics(self) -> bool {
+        self.constant::<u32>(offset_of!(QpRecord, may_lack_atomics)) != 0
+    }
+
+    #[inline(always)]
     pub fn subject(self) -> Subject {
         Subject::new(self.peer(), self.index())
     }

@@ -35,6 +35,7 @@ pub use marks::{mark_image, mark_words};
 pub use receive::Received;
 pub use ring::WorkRing;
 pub use send::Signal;
+pub(crate) use send::SignalFlags;
 pub use sharing::{Owned, Shared, Sharing};
 
 use crate::arch::{self, Group, Lanes};

@@ -228,7 +228,8 @@ pub struct QpRecord {
     pub index: u32,
     /// The NIC that it is on, at both ends.
     pub nic: u32,
-    padding: u32,
+    /// Not 0 once any rank has a buffer that takes writes but no atomics.
+    pub may_lack_atomics: u32,
     /// The address of a word that is set when any queue pair of the table fails, or 0.
     pub alarm: u64,
     /// The address of a log, with its [`TraceHeader`](super::trace::TraceHeader) first, or 0.

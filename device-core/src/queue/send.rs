@@ -12,10 +12,30 @@ use crate::{Local, Masked, Nic, Remote, Request, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Signal {
-    /// Stores the value. On mlx5 that is an atomic, so the word's buffer must allow those.
+    /// Stores the value.
     Set(u64),
     /// Adds the value, atomically with the additions of other peers.
     Add(u64),
+}
+
+/// How a signal is posted.
+#[derive(Clone, Copy)]
+pub(crate) struct SignalFlags {
+    /// Whether the end of its requests can be waited for.
+    is_signaled: bool,
+    /// Whether the word's buffer is known to allow atomics.
+    allows_atomics: bool,
+}
+
+impl SignalFlags {
+    /// For a word that the user has chosen.
+    pub const USER: Self = Self { is_signaled: false, allows_atomics: false };
+
+    /// For a word in one of the library's own buffers.
+    #[inline(always)]
+    pub const fn own(is_signaled: bool) -> Self {
+        Self { is_signaled, allows_atomics: true }
+    }
 }
 
 impl<N: Nic, S: Sharing> Qp<'_, N, S> {
@@ -111,6 +131,7 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
         &self,
         word: Remote,
         signal: Signal,
+        flags: SignalFlags,
         requests: impl Fn(Request) -> [Request; K],
     ) -> Result<Position> {
         if !word.address().0.is_multiple_of(8) {
@@ -120,8 +141,19 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
             // A write could overtake the data. NVSHMEM's `nvshmemi_ibgda_put_signal` sets its word
             // with the same masked swap.
             Signal::Set(value) if N::REORDERS_WRITES => {
-                let swap = Request::masked64(word, self.state().sink(), Masked::Swap(value));
-                return self.submit::<false, false, K>(&requests(swap));
+                let qp = self.state();
+                // If the word may refuse it, the swap goes to the peer's sink and a fenced write
+                // follows. A word that is too short is left for the swap to refuse.
+                let is_written = !flags.allows_atomics && qp.may_lack_atomics() & (word.len() >= 8);
+                let target = if is_written { qp.peer_sink() } else { word };
+                let swap = Request::masked64(target, qp.sink(), Masked::Swap(value));
+                let end = self.submit::<false, false, K>(&requests(swap))?;
+                if is_written {
+                    core::hint::cold_path();
+                    let write = Request::write_inline(word, &value.to_ne_bytes());
+                    return self.submit::<false, true, 1>(&[write.fenced()]);
+                }
+                return Ok(end);
             }
             Signal::Set(value) => Request::write_inline(word, &value.to_ne_bytes()),
             Signal::Add(value) => Request::fetch_add(word, self.state().sink(), value),
@@ -136,6 +168,7 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
         self.submit_signal(
             word,
             signal,
+            SignalFlags::USER,
             #[inline(always)]
             |signal| [signal],
         )
@@ -146,11 +179,10 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
     /// `from` is empty.
     #[inline(always)]
     pub fn put_signal(&self, to: Remote, from: Local, word: Remote, signal: Signal) -> Result<()> {
-        self.put_signal_with(to, from, word, signal, false).map(drop)
+        self.put_signal_with(to, from, word, signal, SignalFlags::USER).map(drop)
     }
 
-    /// [`Self::put_signal`], which returns the end of its requests. If it `is_signaled`, that can be
-    /// waited for.
+    /// [`Self::put_signal`], which returns the end of its requests.
     #[inline(always)]
     pub(crate) fn put_signal_with(
         &self,
@@ -158,13 +190,14 @@ impl<N: Nic, S: Sharing> Qp<'_, N, S> {
         from: Local,
         word: Remote,
         signal: Signal,
-        is_signaled: bool,
+        flags: SignalFlags,
     ) -> Result<Position> {
         self.submit_signal(
             word,
             signal,
+            flags,
             #[inline(always)]
-            |signal| [Request::write(to, from), signal.signaled(is_signaled)],
+            |signal| [Request::write(to, from), signal.signaled(flags.is_signaled)],
         )
     }
 

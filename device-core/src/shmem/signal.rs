@@ -6,6 +6,7 @@ use crate::arch::{self, SystemWord};
 use crate::ids::Position;
 use crate::net::Paths;
 use crate::nic::Side;
+use crate::queue::SignalFlags;
 use crate::{Net, Nic, Result, Signal, Sym};
 use bytemuck::Pod;
 
@@ -108,7 +109,7 @@ impl<N: Nic> Peer<'_, N> {
         self.scope.lead(
             &self.net,
             #[inline(always)]
-            || self.post_signal(to, from, word, signal),
+            || self.post_signal(to, from, word, signal, SignalFlags::USER).map(drop),
         )
     }
 
@@ -122,29 +123,17 @@ impl<N: Nic> Peer<'_, N> {
         }
     }
 
-    /// One thread's put with signal, where `from` is empty if the data has been stored already.
-    #[inline(always)]
+    /// One thread's put with signal, where `from` is empty if the data has been stored already. It
+    /// returns the end of its requests, which can be waited for if it is signalled and has data.
+    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
+    #[allow(unsafe_code)]
     pub(crate) fn post_signal<T: Pod>(
         &self,
         to: Sym<T>,
         from: Sym<T>,
         word: Sym<u64>,
         signal: Signal,
-    ) -> Result<()> {
-        self.post_signal_with(to, from, word, signal, false).map(drop)
-    }
-
-    /// [`Self::post_signal`], which returns the end of its requests. If it `is_signaled` and has data,
-    /// that can be waited for.
-    #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), inline(always))]
-    #[allow(unsafe_code)]
-    pub(crate) fn post_signal_with<T: Pod>(
-        &self,
-        to: Sym<T>,
-        from: Sym<T>,
-        word: Sym<u64>,
-        signal: Signal,
-        is_signaled: bool,
+        flags: SignalFlags,
     ) -> Result<Position> {
         let ((from, to), (_, word)) = (self.ends(from, to), self.ends(word, word));
         if !(from.exists() & to.exists() & word.exists()) {
@@ -158,7 +147,7 @@ impl<N: Nic> Peer<'_, N> {
             return Ok(Position(0));
         }
         self.release_before_post(word);
-        self.qp().put_signal_with(to.remote(), from.local(), word.remote(), signal, is_signaled)
+        self.qp().put_signal_with(to.remote(), from.local(), word.remote(), signal, flags)
     }
 
     /// [`put_signal_nbi`](Self::put_signal_nbi), after which `from` may be changed.

@@ -183,6 +183,9 @@ impl Allocator<'_> {
                 None => Ok(memory),
             });
             let memory = Arc::new(job.together(memory)?);
+            if job.sum((access == Access::NoAtomics).into())? != 0 {
+                job.together(queues.admit_buffer_without_atomics())?;
+            }
             let mut records = queues.transport.register(job, id, &memory, access)?;
             let mapped = state.peers.map(job, id, &memory, access, &mut records);
             mapped.inspect_err(|_| queues.transport.deregister(id))?;

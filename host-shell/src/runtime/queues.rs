@@ -7,7 +7,7 @@ use crate::os::{back_off, lock};
 use crate::sdma::SdmaQueue;
 use crate::transport::{QpId, QpResources, QueueResources, Transport};
 use crate::{Config, Failure, Family, NicHandler, Rank, Result, Status};
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::offset_of;
 use std::ops::Range;
@@ -230,18 +230,22 @@ impl Queues {
         if *placement != Placement::GPU {
             return Ok(());
         }
-        let fields = [
-            offset_of!(QpRecord, send.layout.placement),
-            offset_of!(QpRecord, receive.layout.placement),
-        ];
-        for record in self.runs.iter().cloned().flatten() {
-            for field in fields {
-                self.records
-                    .write(record * size_of::<QpRecord>() + field, &[Placement::GPU_RING])?;
-            }
-        }
+        self.set_field(offset_of!(QpRecord, send.layout.placement), Placement::GPU_RING)?;
+        self.set_field(offset_of!(QpRecord, receive.layout.placement), Placement::GPU_RING)?;
         *placement = Placement::GPU_RING;
         Ok(())
+    }
+
+    /// Tells kernels that a buffer takes writes but no atomics, before any can have its handle.
+    pub fn admit_buffer_without_atomics(&self) -> Result<()> {
+        let _no_rewrite = lock(&self.rewrites);
+        self.set_field(offset_of!(QpRecord, may_lack_atomics), 1u32)
+    }
+
+    /// Stores `value` at `offset` in every connected record.
+    fn set_field<T: Pod>(&self, offset: usize, value: T) -> Result<()> {
+        let mut records = self.runs.iter().cloned().flatten();
+        records.try_for_each(|at| self.records.write(at * size_of::<QpRecord>() + offset, &[value]))
     }
 
     pub fn address(&self) -> u64 {

@@ -167,9 +167,10 @@ fn signals_take_the_nic_while_any_buffer_is_not_mapped() {
         };
         assert_eq!(signal(fabric)?, 0);
         let guarded = fabric.alloc_with(8, wavebell::Access::NoAtomics)?;
-        assert_eq!(signal(fabric)?, 1);
+        // On mlx5 a signal is now an atomic and a write.
+        assert_eq!(signal(fabric)?, 2);
         fabric.free(guarded)?;
-        assert_eq!(signal(fabric)?, 1);
+        assert_eq!(signal(fabric)?, 2);
         Ok(())
     });
 }

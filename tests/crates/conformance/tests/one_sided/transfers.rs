@@ -3,7 +3,7 @@
 use crate::calls::call;
 use crate::setups::{Setup, in_every_setup};
 use std::time::Duration;
-use wavebell::{Rank, Scope, Sym};
+use wavebell::{Access, Rank, Scope, Sym};
 use wavebell_core::{ErrorKind, Refusal, Wait};
 use wavebell_one_sided_kernel::script::{Call, SCOPES, op};
 use wavebell_test_support::noise;
@@ -155,32 +155,35 @@ fn values_travel_and_a_fence_orders_them(setup: &Setup) {
 }
 
 /// How many of 100 words keep a first put's value, although the calls of `second` follow it.
-fn overtaken(setup: &Setup, second: &[u32]) -> usize {
+/// Rank 1's words have `access`.
+fn overtaken(setup: &Setup, access: Access, second: &[u32]) -> usize {
     let setup = Setup { blocks: 1, threads: 1, ..setup.clone() };
     let counts = setup.run(2, |fabric| {
-        let (other, words) = (1 - fabric.rank().0, fabric.heap().alloc::<u64>(100)?);
-        let calls = |at| {
-            let word = words.sym().at(at).unwrap().cast();
+        let other = 1 - fabric.rank().0;
+        let words = fabric.alloc_with(800, if other == 0 { access } else { Access::Full })?;
+        let calls = |at: u64| {
+            let word = Sym::new(words.region(), 8 * at, 8);
             let on = move |op, value| Call { to: word, word, value, ..call(op, other) };
             [on(op::PUT_VALUE, 1)].into_iter().chain(second.iter().map(move |&op| on(op, 2)))
         };
         let list = |_| (0..100).flat_map(calls).chain([call(op::QUIET_ALL, 0)]).collect();
         setup.values(fabric, Scope::Thread, list)?;
-        Ok(words.to_vec()?.into_iter().filter(|&word| word != 2).count())
+        Ok(words.to_vec::<u64>()?.into_iter().filter(|&word| word != 2).count())
     });
     counts.into_iter().sum()
 }
 
 fn a_signal_or_a_fence_keeps_a_write_behind_an_earlier_one(setup: &Setup) {
-    assert_eq!(overtaken(setup, &[op::SIGNAL]), 0);
-    assert_eq!(overtaken(setup, &[op::FENCE, op::PUT_VALUE]), 0);
+    assert_eq!(overtaken(setup, Access::Full, &[op::SIGNAL]), 0);
+    assert_eq!(overtaken(setup, Access::NoAtomics, &[op::SIGNAL]), 0);
+    assert_eq!(overtaken(setup, Access::Full, &[op::FENCE, op::PUT_VALUE]), 0);
 }
 
 #[test]
 fn with_neither_the_soft_nic_reorders_writes_on_mlx5() {
     let mut setup = Setup::plain();
     setup.config.faults.push("jitter,seed=3".parse().unwrap());
-    assert!((0..20).any(|_| overtaken(&setup, &[op::PUT_VALUE]) > 0));
+    assert!((0..20).any(|_| overtaken(&setup, Access::Full, &[op::PUT_VALUE]) > 0));
 }
 
 fn a_bad_call_is_refused_and_the_next_one_works(setup: &Setup) {
