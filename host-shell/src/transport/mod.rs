@@ -117,12 +117,13 @@ impl QpResources {
     pub const WITHOUT_RINGS: Self = {
         let queue = QueueResources {
             ring: 0,
-            depth: Depth(4),
+            // Every family allows this depth.
+            depth: Depth(256),
             table: 0,
             doorbell: 0,
             record: 0,
             cq: 0,
-            cq_depth: Depth(8),
+            cq_depth: Depth(512),
             cq_doorbell: 0,
             cq_number: CqNumber(0),
         };

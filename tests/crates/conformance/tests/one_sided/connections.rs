@@ -3,8 +3,8 @@
 use crate::setups::Setup;
 use std::time::Duration;
 use wavebell::{
-    Access, Code, Connections, Error, ErrorKind, Fabric, Gpu, GpuKind, Rank, Refusal, Result,
-    Signal, Status, Wait,
+    Access, Code, Connections, Error, ErrorKind, Fabric, Family, Gpu, GpuKind, Rank, Refusal,
+    Result, Signal, Status, Wait,
 };
 use wavebell_test_support::code;
 
@@ -43,8 +43,11 @@ fn greet(fabric: &mut Fabric, peers: &[Rank]) -> Result<()> {
 fn a_request_within_a_host_is_refused_until_the_ranks_reconnect() {
     let simulated = [(GpuKind::SimAmd, "gfx942"), (GpuKind::SimNvidia, "sm_90")]
         .map(|(kind, arch)| Some(Gpu::open(kind, 0, &Code::Folder(code(arch))).unwrap()));
-    for first_gpu in [None].into_iter().chain(simulated) {
-        Setup { first_gpu, ..setup(Connections::Remote) }.run(4, |fabric| {
+    let on_cpu = Family::ALL.iter().map(|&nic| (nic, None));
+    for (nic, first_gpu) in on_cpu.chain(Family::ALL.iter().copied().zip(simulated)) {
+        let mut setup = Setup { first_gpu, ..setup(Connections::Remote) };
+        setup.config.nic = nic;
+        setup.run(4, |fabric| {
             let (near, far) = (Rank(fabric.rank().0 ^ 1), Rank(fabric.rank().0 ^ 3));
             greet(fabric, &[near, far])?;
             let word = fabric.heap().alloc::<u64>(1)?;
