@@ -73,8 +73,8 @@ impl Flags {
         compile.extend([at("-Xclang=", &bitcode), format!("--offload-arch={arch}").into()]);
         if *platform == Platform::SimAmd {
             compile.extend(words("-nogpuinc -nogpulib -D__HIP_PLATFORM_AMD__"));
-            compile.extend(hip_headers().map(|folder| joined("-isystem", folder)));
-            // It is found through `-I`, since pkg-config splits the path of this flag at spaces.
+            // pkg-config splits the path of a plain `-isystem` or `-include` at spaces.
+            compile.extend(hip_headers().map(|folder| joined("-Xclang=-isystem", folder)));
             compile.push("-includewavebell/sim_device.h".into());
             // The stand-in must come before a real runtime that the library path may have.
             link.extend(words("-no-hip-rt -lamdhip64 -Wl,--disable-new-dtags"));

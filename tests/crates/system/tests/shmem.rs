@@ -3,6 +3,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
@@ -159,7 +160,10 @@ fn the_ring_builds_with_the_shown_command_pkg_config_and_cmake() {
     fs::copy(ring(), bench.0.path().join("a $ring.cpp")).unwrap();
     shell(&printed(bench.cc().args(["a $ring.cpp", "-o", "program", "--show"])), "".as_ref());
 
-    let prefix = printed(bench.cc().args(["--prefix", "a prefix"]));
+    let headers = bench.0.path().join("HIP's headers");
+    symlink(headers_or_skip("WAVEBELL_HIP_INCLUDE").unwrap(), &headers).unwrap();
+    let prefix =
+        printed(bench.cc().args(["--prefix", "a prefix"]).env("WAVEBELL_HIP_INCLUDE", headers));
     let script = r#"flags() { PKG_CONFIG_PATH="$1/lib/pkgconfig" pkg-config "$2" wavebell-shmem; }
         cp a\ \$ring.cpp ring.cpp
         eval "clang++-22 -O2 $(flags "$1" --cflags) -c ring.cpp"
