@@ -186,3 +186,18 @@ fn a_kernel_without_launch_bounds_has_registers_for_a_block_of_1024() {
     let ran = run_threads(1, &scripted(SimNvidia), &Config::default(), launch);
     assert!(ran.is_ok(), "{ran:?}");
 }
+
+/// The code allows fewer threads than its kernel declares, as that of another compiler may.
+#[test]
+fn a_block_that_the_code_does_not_allow_is_refused_with_the_limit() {
+    let (folder, text) = (tempfile::tempdir().unwrap(), code("sm_90").join("sm_90.ptx"));
+    let text = std::fs::read_to_string(text).unwrap().replace(".maxntid 1024", ".maxntid 64");
+    std::fs::write(folder.path().join("sm_90.ptx"), text).unwrap();
+    let gpu = Gpu::open(SimNvidia, 0, &Code::Folder(folder.path().into())).unwrap();
+    let launch = |fabric: &mut Fabric| {
+        let (_word, args) = counter(fabric)?;
+        fabric.launch(Adds, Shape::new(1, 128), args)
+    };
+    let error = run_threads(1, &gpu, &Config::default(), launch).unwrap_err().to_string();
+    assert!(error.contains("registers a thread") && error.contains("at most 64"), "{error}");
+}
