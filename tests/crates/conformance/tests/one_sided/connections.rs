@@ -39,30 +39,36 @@ fn greet(fabric: &mut Fabric, peers: &[Rank]) -> Result<()> {
     Ok(())
 }
 
+fn refused_until_the_ranks_reconnect(nic: Family, first_gpu: Option<Gpu>) {
+    let mut setup = Setup { first_gpu, ..setup(Connections::Remote) };
+    setup.config.nic = nic;
+    setup.run(4, |fabric| {
+        let (near, far) = (Rank(fabric.rank().0 ^ 1), Rank(fabric.rank().0 ^ 3));
+        greet(fabric, &[near, far])?;
+        let word = fabric.heap().alloc::<u64>(1)?;
+        for peer in [far, near] {
+            fabric.context().stream_calls(None).signal(peer, word.sym(), Signal::Add(1))?;
+        }
+        let (peer, kind, text) = failure(fabric);
+        assert_eq!((peer, kind), (Some(near), ErrorKind::Refused(Refusal::NoSuchQp)));
+        assert!(text.contains("`connections`"), "{text}");
+        fabric.reconnect([(near, 0)])?;
+        greet(fabric, &[near, far])?;
+        assert_eq!(word.to_vec()?, [1]);
+        Ok(())
+    });
+}
+
 #[test]
 fn a_request_within_a_host_is_refused_until_the_ranks_reconnect() {
-    let simulated = [(GpuKind::SimAmd, "gfx942"), (GpuKind::SimNvidia, "sm_90")]
-        .map(|(kind, arch)| Some(Gpu::open(kind, 0, &Code::Folder(code(arch))).unwrap()));
-    let on_cpu = Family::ALL.iter().map(|&nic| (nic, None));
-    for (nic, first_gpu) in on_cpu.chain(Family::ALL.iter().copied().zip(simulated)) {
-        let mut setup = Setup { first_gpu, ..setup(Connections::Remote) };
-        setup.config.nic = nic;
-        setup.run(4, |fabric| {
-            let (near, far) = (Rank(fabric.rank().0 ^ 1), Rank(fabric.rank().0 ^ 3));
-            greet(fabric, &[near, far])?;
-            let word = fabric.heap().alloc::<u64>(1)?;
-            for peer in [far, near] {
-                fabric.context().stream_calls(None).signal(peer, word.sym(), Signal::Add(1))?;
-            }
-            let (peer, kind, text) = failure(fabric);
-            assert_eq!((peer, kind), (Some(near), ErrorKind::Refused(Refusal::NoSuchQp)));
-            assert!(text.contains("`connections`"), "{text}");
-            fabric.reconnect([(near, 0)])?;
-            greet(fabric, &[near, far])?;
-            assert_eq!(word.to_vec()?, [1]);
-            Ok(())
-        });
-    }
+    Family::ALL.iter().for_each(|&nic| refused_until_the_ranks_reconnect(nic, None));
+}
+
+#[test]
+fn it_is_refused_on_both_simulators_too() {
+    let open = |kind, arch| Some(Gpu::open(kind, 0, &Code::Folder(code(arch))).unwrap());
+    refused_until_the_ranks_reconnect(Family::Bnxt, open(GpuKind::SimAmd, "gfx942"));
+    refused_until_the_ranks_reconnect(Family::Mlx5, open(GpuKind::SimNvidia, "sm_90"));
 }
 
 #[test]

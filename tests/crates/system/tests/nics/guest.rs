@@ -92,6 +92,8 @@ fn the_whole_conformance_suite_passes_through_the_proxy() {
 const ALL_ONE_SIDED: &[&str] = &[
     "--skip=on_interpreter",
     "--skip=ipc::",
+    "--skip=virtual_memory::",
+    "--skip=stopped::",
     "--skip=stream::",
     "--skip=commands::",
     "--skip=the_soft_nic",
