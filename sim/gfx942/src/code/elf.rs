@@ -44,17 +44,20 @@ pub(super) fn content(message: impl Into<String>) -> LoadError {
     LoadError::Content(message.into())
 }
 
-/// What a code object for any AMD GPU says about its kernels.
+/// What a code object for any AMD GPU says about its kernels. A linker that compiles in several
+/// partitions, as for relocatable device code, leaves a note for each.
 pub(super) fn metadata(bytes: &[u8]) -> Result<Metadata, LoadError> {
+    let mut all = None::<Metadata>;
     for segment in ElfFile64::<LE>::parse(bytes)?.elf_program_headers() {
         let mut notes = segment.notes(LE, bytes)?;
         while let Some(note) = notes.as_mut().map(|notes| notes.next()).transpose()?.flatten() {
             if note.name() == b"AMDGPU" && note.n_type(LE) == NT_AMDGPU_METADATA {
-                return Ok(rmp_serde::from_slice(note.desc())?);
+                let part: Metadata = rmp_serde::from_slice(note.desc())?;
+                all.get_or_insert_default().kernels.extend(part.kernels);
             }
         }
     }
-    Err(content("no metadata note"))
+    all.ok_or_else(|| content("no metadata note"))
 }
 
 impl Elf {

@@ -9,7 +9,7 @@ pub(super) const DESCRIPTOR_BYTES: usize = 64;
 /// A kernel with preloaded arguments starts with this much code for firmware that does not preload.
 const PRELOAD_HEADER_BYTES: u64 = 256;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub(super) struct Metadata {
     #[serde(rename = "amdhsa.kernels", default)]
     pub kernels: Vec<Kernel>,
