@@ -11,6 +11,9 @@ pub struct Flags {
     pub link: Vec<OsString>,
 }
 
+/// Without this, LLVM may drop the instruction that a select needs. `docs/building.md` has the bug report.
+const NO_MACHINE_CSE: &str = "-Xarch_device -mllvm=-disable-machine-cse";
+
 /// Whether the word after this flag is its value, and so no source file.
 pub fn takes_a_value(flag: &OsStr) -> bool {
     let flags = "-o -x -include -I -D -L -isystem -MF -MT -MQ -Xclang -Xlinker -Xcompiler";
@@ -71,6 +74,7 @@ impl Flags {
         // The host's side is given the bitcode too, takes nothing of it, and would warn of its target.
         compile.extend(words("-Wno-linker-warnings -Xclang=-mlink-builtin-bitcode"));
         compile.extend([at("-Xclang=", &bitcode), format!("--offload-arch={arch}").into()]);
+        compile.extend(words(NO_MACHINE_CSE));
         if *platform == Platform::SimAmd {
             compile.extend(words("-nogpuinc -nogpulib -D__HIP_PLATFORM_AMD__"));
             // pkg-config splits the path of a plain `-isystem` or `-include` at spaces.
@@ -126,6 +130,8 @@ impl Flags {
                 |flag: &OsString| flag.as_encoded_bytes().starts_with(b"--offload-arch");
             let is_for_linker = |flag: &OsString| names_gpu(flag) || flag == "-nogpulib";
             first.extend(self.compile.into_iter().filter(is_for_linker).chain(words("--hip-link")));
+            // Relocatable device code is compiled when it is linked.
+            first.extend(words(NO_MACHINE_CSE));
         }
         if !has("-c -S -E -M -MM -dc -ptx -fsyntax-only") {
             all.extend(self.link);

@@ -58,6 +58,7 @@ impl Bench {
     fn kernels(&self, clang: &[&str], source: &Path) {
         let mut clang = self.hip(clang);
         clang.args(DEVICE_ONLY);
+        clang.args(["-mllvm", "-disable-machine-cse"]);
         succeed(clang.args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang", BITCODE]).arg(source));
     }
 
