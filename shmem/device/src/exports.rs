@@ -245,7 +245,15 @@ extern "C" fn wavebell_shmem_collective(
         wavebell_shmem_quiet(state, threads);
     }
     by_scope!(state, threads, {
-        team::collective::<N, GROUP>(state, threads, team, kind, to, from, len, root, element, op)
+        let call = {
+            #[inline(always)]
+            || {
+                team::collective::<N, GROUP>(
+                    state, threads, team, kind, to, from, len, root, element, op,
+                )
+            }
+        };
+        if GROUP { call() } else { team::by_lanes::<N>(state, call) }
     });
 }
 

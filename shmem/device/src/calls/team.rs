@@ -1,10 +1,10 @@
 //! Teams and their collectives.
 
-use super::{Pe, StateAt, bad_argument, scope, shared};
+use super::{Pe, StateAt, bad_argument, scope};
 use crate::{Kind, State, Threads};
 use bytemuck::Zeroable;
 use wavebell_core::layout::{Element, Op};
-use wavebell_core::raw::constant;
+use wavebell_core::raw::{constant, uniform64};
 use wavebell_core::{Collective, Nic, Team, View};
 
 impl StateAt {
@@ -20,9 +20,9 @@ impl StateAt {
 
 impl<N: Nic> Pe<N> {
     #[inline(always)]
-    fn team<const GROUP: bool>(&self, number: i32) -> Team {
-        let number = shared::<GROUP>(number as u64);
-        if !GROUP || number >= State::TEAMS {
+    fn team(&self, number: i32) -> Team {
+        let number = uniform64(number as u64);
+        if number >= State::TEAMS {
             return self.state.team(number as i32);
         }
         // SAFETY: the table has this team, which the host does not change while kernels use it.
@@ -48,7 +48,29 @@ pub fn translate<N: Nic>(state: StateAt, from: i32, pe: i32, to: i32) -> i32 {
     ) as i32
 }
 
-/// `len` is the bytes of one member's part.
+/// Runs a thread's [`collective`], on an AMD GPU for one lane after the other.
+///
+/// Its arguments can then be in scalar registers. In vector registers they are spilled so heavily that
+/// LLVM 22 has put spills before a block's restoring of `exec`, where they are lost.
+#[inline(always)]
+pub fn by_lanes<N: Nic>(state: StateAt, collective: impl Fn()) {
+    if !cfg!(target_arch = "amdgpu") {
+        return collective();
+    }
+    state.call::<N>(
+        #[inline(always)]
+        |Pe { net, .. }| {
+            for lane in 0..net.wave_width() {
+                if lane == net.lane() {
+                    collective();
+                }
+            }
+            Ok(0)
+        },
+    );
+}
+
+/// `len` is the bytes of one member's part. Unless it is a `GROUP`'s, it is called through [`by_lanes`].
 #[cold]
 #[inline(never)]
 pub fn collective<N: Nic, const GROUP: bool>(
@@ -63,13 +85,13 @@ pub fn collective<N: Nic, const GROUP: bool>(
     element: u32,
     op: u32,
 ) {
-    let number = |value: u32| shared::<GROUP>(value.into()) as u32;
-    let (kind, root, len) = (Kind(number(kind.0)), number(root as u32), shared::<GROUP>(len));
+    let number = |value: u32| uniform64(value.into()) as u32;
+    let (kind, root, len) = (Kind(number(kind.0)), number(root as u32), uniform64(len));
     let reduction = Op::numbered(number(op) as u8).zip(Element::numbered(number(element) as u8));
     state.call::<N>(
         #[inline(always)]
         |this| {
-            let team = this.team::<GROUP>(team);
+            let team = this.team(team);
             let all = len.saturating_mul(team.size().into());
             let (collective, to_len, from_len) = match (kind, reduction) {
                 (Kind::SYNC | Kind::BARRIER, _) => (Collective::Barrier, 0, 0),
@@ -87,7 +109,7 @@ pub fn collective<N: Nic, const GROUP: bool>(
                 #[inline(always)]
                 |address, len| match len {
                     0 => Ok(this.nothing()),
-                    _ => this.array(shared::<GROUP>(address), len),
+                    _ => this.array(uniform64(address), len),
                 }
             };
             let channel = this.net.channel_at(team, 0)?.by(scope::<GROUP>(threads));

@@ -145,6 +145,15 @@ __global__ void collectives(nvshmem_team_t team, int *to, const int *source) {
     if (thread < size) assert(to[3 + thread] == item(pe(thread), 0) && to[3 + size + thread] == item(pe(thread), me));
 }
 
+// Two lanes of one wave reduce at once, each in a team of its own.
+__global__ void lanes_apart(nvshmem_team_t second, int *to, const int *source) {
+    int lane = threadIdx.x;
+    nvshmem_team_t team = lane == 0 ? nvshmem_team_t(NVSHMEM_TEAM_WORLD) : second;
+    nvshmem_int_max_reduce(team, to + lane, source + lane, 1);
+    int last = nvshmem_team_translate_pe(team, nvshmem_team_n_pes(team) - 1, NVSHMEM_TEAM_WORLD);
+    assert(to[lane] == item(last, lane));
+}
+
 static void host_calls(const int *source, cudaStream_t stream) {
     Ring r = ring();
     // It does not fit in the heap as it is, and passes through the staging memory in two pieces.
@@ -224,6 +233,8 @@ int main() {
         OK(nvshmemx_collective_launch((const void *)collectives, 1, THREADS, arguments, 0, nullptr));
         finish();
     }
+    lanes_apart<<<1, 2>>>(row, to, source);
+    finish();
     nvshmem_team_destroy(row);
     assert(nvshmem_team_n_pes(row) == -1);
     nvshmem_finalize();
