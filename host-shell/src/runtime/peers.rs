@@ -47,13 +47,14 @@ impl PeerMemory {
             paths: Paths::QUEUES,
             on_device: false,
             near: Vec::new(),
-            needs_whole: !job.holds_everywhere(peers.by_memory_only.is_empty())?,
+            needs_whole: false,
             mappings: HashMap::new(),
             atomics_lock: None,
         };
         if !config.peer_memory {
             return Ok(this);
         }
+        this.needs_whole = !job.holds_everywhere(peers.by_memory_only.is_empty())?;
         let is_near = |rank: &Rank| job.host_of(*rank) == job.host();
         this.near.extend(peers.all.iter().copied().filter(is_near));
         let owner = (0..job.size()).map(Rank).find(is_near).unwrap_or(job.rank());
