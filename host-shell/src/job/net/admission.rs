@@ -78,7 +78,8 @@ pub fn digest(parts: &[&[u8]]) -> [u8; 32] {
     parts.iter().fold(Sha256::new(), add).finalize().into()
 }
 
-fn random<const N: usize>() -> io::Result<[u8; N]> {
+/// Bytes from the system. A generator seeded by the clock can give two processes the same ones.
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     // Linux fills a request of up to 256 bytes whole.
     rustix::io::retry_on_intr(|| {

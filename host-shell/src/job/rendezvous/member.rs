@@ -70,6 +70,13 @@ impl JoiningRank {
         let address = listener.address().during("listen for other ranks")?;
         let endpoint =
             Endpoint { address, machine: self.machine, simulated_host: self.simulated_host };
+        let registration = Registration {
+            rank: self.rank,
+            size: self.rendezvous.size,
+            nonce: u64::from_ne_bytes(admission::random().during("draw a random number")?),
+            endpoint,
+            timeout: self.timeout,
+        };
         // A peer that already has the rank table may connect before the table arrives here.
         let mut early = Vec::new();
         let news = async {
@@ -89,7 +96,7 @@ impl JoiningRank {
         let table = tokio::select! {
             biased;
             table = news => table?,
-            error = self.stay_registered(stream, endpoint) => return Err(error),
+            error = self.stay_registered(stream, registration) => return Err(error),
         };
         Ok(self.link_up(table, listener, early))
     }
@@ -188,14 +195,8 @@ impl JoiningRank {
 
     /// Registers with the root, and repeats that periodically. Returns only if the job cannot
     /// start.
-    async fn stay_registered(&self, mut stream: TcpStream, endpoint: Endpoint) -> Error {
-        let request = Request::Registration(Registration {
-            rank: self.rank,
-            size: self.rendezvous.size,
-            nonce: fastrand::u64(..),
-            endpoint,
-            timeout: self.timeout,
-        });
+    async fn stay_registered(&self, mut stream: TcpStream, registration: Registration) -> Error {
+        let request = Request::Registration(registration);
         let mut registered = false;
         let error = loop {
             match ask(stream, &request, self.timeout).await {
