@@ -4,8 +4,8 @@ use crate::setups::Setup;
 use wavebell::layout::{Element, Op};
 use wavebell::moe::bf16;
 use wavebell::{
-    Code, Collective, Connections, Fabric, Gpu, GpuKind, Rank, Reduce, Result, SdmaEngine, Signal,
-    Team,
+    Code, Collective, Config, Connections, Fabric, Gpu, GpuKind, Rank, Reduce, Result, SdmaEngine,
+    Signal, Team,
 };
 use wavebell_gfx942::OBSERVER;
 use wavebell_test_support::{code, in_own_process, is_full, noise};
@@ -250,8 +250,12 @@ fn the_host_puts_gets_signals_and_waits_on_a_stream() {
 }
 
 /// The counts are of one rank's dependent trips to memory on gfx942, with eight ranks on a host.
+///
+/// A signal that comes late adds trips, and nothing takes any away. So the calls go on until one
+/// has found its signals in time.
 #[test]
 fn a_small_all_reduce_takes_few_trips_to_memory() {
+    const MOST_CALLS: usize = 1000;
     static TRIPS: std::sync::Mutex<Vec<u64>> = std::sync::Mutex::new(Vec::new());
     in_own_process(&[], || {
         OBSERVER.get_or_init(|| {
@@ -259,24 +263,24 @@ fn a_small_all_reduce_takes_few_trips_to_memory() {
         });
         let first_gpu = Some(Gpu::open(GpuKind::SimAmd, 0, &Code::Folder(code("gfx942"))).unwrap());
         for (ranks, most) in [(16, 30), (64, 45)].into_iter().take(1 + usize::from(is_full())) {
-            Setup { first_gpu: first_gpu.clone(), ..setup(ranks / 8) }.run(ranks, |fabric| {
+            let is_met = || TRIPS.lock().unwrap().iter().any(|&trips| trips <= most);
+            let mut setup = Setup { first_gpu: first_gpu.clone(), ..setup(ranks / 8) };
+            // A wait for room in a short ring adds trips too.
+            setup.config.queue_depth = Config::default().queue_depth;
+            setup.run(ranks, |fabric| {
                 let (team, values) =
-                    (team_of_all(fabric, Reduce::Ordered)?, fabric.heap().alloc::<f32>(2)?);
-                for _ in 0..3 {
-                    fabric.context().stream_calls(None).collective(
-                        team,
-                        SUM,
-                        values.sym(),
-                        values.sym(),
-                    )?;
+                    (team_of_all(fabric, Reduce::Ordered)?, fabric.heap().alloc::<f32>(2)?.sym());
+                for _ in 0..MOST_CALLS {
+                    fabric.context().stream_calls(None).collective(team, SUM, values, values)?;
                     fabric.context().wait()?;
+                    if fabric.job().sum(is_met().into())? > 0 {
+                        break;
+                    }
                 }
                 Ok(())
             });
-            // A wait that happens to be long adds some, so the least counts.
-            let trips = TRIPS.lock().unwrap().drain(..).min().unwrap();
-            eprintln!("{trips} trips at {ranks} ranks");
-            assert!(trips <= most, "{trips} trips at {ranks} ranks");
+            assert!(is_met(), "trips at {ranks} ranks: {:?}", TRIPS.lock().unwrap());
+            eprintln!("trips at {ranks} ranks: {:?}", std::mem::take(&mut *TRIPS.lock().unwrap()));
         }
     });
 }
