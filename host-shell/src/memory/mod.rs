@@ -32,7 +32,11 @@ pub enum Access {
 }
 
 impl Access {
-    pub(crate) const ALL: [Self; 4] = [Self::Full, Self::NoAtomics, Self::ReadOnly, Self::Private];
+    /// The access that another rank has sent as `access as u8`. Any other byte allows the least.
+    pub(crate) fn from_byte(byte: u8) -> Self {
+        let all = [Self::Full, Self::NoAtomics, Self::ReadOnly];
+        all.into_iter().find(|&access| access as u8 == byte).unwrap_or(Self::Private)
+    }
 }
 
 /// Memory that kernels use and that NICs can be given.

@@ -183,11 +183,13 @@ impl Allocator<'_> {
                 None => Ok(memory),
             });
             let memory = Arc::new(job.together(memory)?);
-            if job.sum((access == Access::NoAtomics).into())? != 0 {
+            let accesses = job.all_gather(&[access as u8])?;
+            let accesses: Vec<_> = accesses.into_iter().map(Access::from_byte).collect();
+            if accesses.contains(&Access::NoAtomics) {
                 job.together(queues.admit_buffer_without_atomics())?;
             }
             let mut records = queues.transport.register(job, id, &memory, access)?;
-            let mapped = state.peers.map(job, id, &memory, access, &mut records);
+            let mapped = state.peers.map(job, id, &memory, &accesses, &mut records);
             mapped.inspect_err(|_| queues.transport.deregister(id))?;
             // Every rank that needs it has opened it by now.
             memory.close_file();

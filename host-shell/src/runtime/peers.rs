@@ -108,22 +108,21 @@ impl PeerMemory {
     }
 
     /// Maps the near ranks' parts of `region`, together with all ranks, and stores the addresses in
-    /// `records`. Two kinds of part are left to the NIC: one whose `access` the NIC has to enforce,
-    /// and user memory that cannot be mapped.
+    /// `records`. Two kinds of part are left to the NIC: one whose access the NIC has to enforce,
+    /// and user memory that cannot be mapped. `accesses` has that of each rank's part.
     pub fn map(
         &mut self,
         job: &Job,
         region: MrId,
         memory: &Arc<Memory>,
-        access: Access,
+        accesses: &[Access],
         records: &mut [RegionRecord],
     ) -> Result<()> {
         if self.paths == Paths::QUEUES {
             return Ok(());
         }
         let (exports, gpu) = (Exports::exchange(job, memory)?, memory.gpu());
-        let guarded = job.all_gather(&[(access != Access::Full).into()])?;
-        let open = self.near.iter().filter(|rank| guarded[rank.index()] == 0);
+        let open = self.near.iter().filter(|rank| accesses[rank.index()] == Access::Full);
         let parts = open.filter_map(|&rank| match exports.of(rank).map(gpu) {
             Ok(part) => Some(Ok((rank, part))),
             Err(_) if exports.of(rank).is_users() => None,
@@ -140,7 +139,7 @@ impl PeerMemory {
                            be `full`";
             return Err(Error::setting("connections", problem));
         }
-        let nics = records.len() / guarded.len();
+        let nics = records.len() / accesses.len();
         for (rank, part) in &parts {
             let records = &mut records[rank.index() * nics..][..nics];
             records.iter_mut().for_each(|record| record.mapped = part.address());

@@ -240,7 +240,7 @@ impl Transport for SoftNic {
                 memory: needed.then(reach).transpose()?,
                 address: Address(export.address),
                 len: export.len,
-                access: Access::ALL.get(usize::from(access)).copied().unwrap_or(Access::Private),
+                access: Access::from_byte(access as u8),
                 salt,
             })
         };
