@@ -6,7 +6,7 @@
 //! `n - 2f`. A buffer of `2f` slots therefore needs no acknowledgements.
 
 use super::memory::Bounded;
-use super::places::{BARRIER, FAILURE, MAX_SLOTS, PENDING, TICKETS};
+use super::places::{BARRIER, FAILURE, MAX_SLOTS, MISMATCH, PENDING, TICKETS};
 use super::plan::{Mode, Plan};
 use super::step::{Load, NUMBER_SHIFT, Step};
 use super::table::notices;
@@ -157,7 +157,7 @@ fn begin<N: Nic>(step: &Step<'_, N>, sends: bool) -> Result<u64> {
 /// The step's number and the bits of the buffer's failure.
 #[inline(always)]
 fn take_ticket<N: Nic>(step: &Step<'_, N>, sends: bool) -> Result<(u64, u64)> {
-    let (net, control) = (&step.net, step.memory.of::<u64>().view(PENDING as u32 + 1));
+    let (net, control) = (&step.net, step.memory.of::<u64>().view(MISMATCH as u32 + 1));
     let (pending, tickets) = (control.atomic(PENDING)?, control.atomic(TICKETS)?);
     let failure = control.atomic(FAILURE)?.load();
     if !sends {
@@ -178,7 +178,10 @@ fn take_ticket<N: Nic>(step: &Step<'_, N>, sends: bool) -> Result<(u64, u64)> {
     if net.block() == 0 {
         pending.fetch_or(pending_bit(number));
     }
-    Ok((number, failure))
+    // A block that starts after another has found that the shapes differ still sends its share.
+    // Otherwise the peer would wait out its timeout for that, and not learn the cause.
+    let is_late = failure != 0 && control.atomic(MISMATCH)?.load() == number + 1;
+    Ok((number, if is_late { 0 } else { failure }))
 }
 
 /// Marks the step as received.

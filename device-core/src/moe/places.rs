@@ -31,6 +31,8 @@ pub(super) const TICKETS: u64 = 16;
 pub(super) const PENDING: u64 = 17;
 /// The phase of an [`Exchange`](super::Exchange) that is due.
 pub(super) const DUE_PHASE: u64 = 18;
+/// One more than the number of the step in which a peer's flag had another fingerprint, or 0.
+pub(super) const MISMATCH: u64 = 19;
 /// The byte at which an exchange keeps its plan.
 pub(super) const STORED_PLAN: u64 = 256;
 /// The byte at which the rank mask starts. It has a 32-bit word for each rank.

@@ -1,7 +1,7 @@
 //! One step of a dispatch or a combine: its slot, its flags, and what a failure does.
 
 use super::memory::Place;
-use super::places::{self, BARRIER, FAILURE, Flags, MASK};
+use super::places::{self, BARRIER, FAILURE, Flags, MASK, MISMATCH};
 use super::plan::{Mode, Plan};
 use super::table::Table;
 use crate::{
@@ -217,11 +217,13 @@ impl<'k, N: Nic> Step<'k, N> {
         let result =
             match self.peer(peer).qp().wait_signal_at(flag.of().view(1), self.least_flag_value()) {
                 Ok(value) if value == self.flag_value() => return true,
-                Ok(_) => Error::on_qp(
-                    ErrorKind::Refused(Refusal::ShapesDiffer),
-                    Rank(peer),
-                    self.qp_index(peer),
-                ),
+                Ok(_) => {
+                    if let Ok(word) = self.word(MISMATCH) {
+                        word.store(self.number.wrapping_add(1));
+                    }
+                    let kind = ErrorKind::Refused(Refusal::ShapesDiffer);
+                    Error::on_qp(kind, Rank(peer), self.qp_index(peer))
+                }
                 Err(error) => error,
             };
         self.conclude(peer, Err(result));

@@ -88,9 +88,10 @@ fn a_call_that_cannot_work_is_refused_before_its_launch_and_the_buffer_goes_on()
     });
 }
 
+/// It repeats, since only now and then does a block start after another has found the difference.
 #[test]
 fn ranks_that_disagree_on_a_call_name_each_other() {
-    for hosts in [1, 2] {
+    for hosts in [1, 2].repeat(20) {
         Setup::new(2, hosts).run(|context| {
             let shapes =
                 [Layout::Packed, Layout::Padded].map(|layout| shape(4, layout, Reduce::Ordered));
